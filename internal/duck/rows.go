@@ -1,0 +1,158 @@
+package duck
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"reflect"
+	"runtime"
+
+	"github.com/duckdb/duckdb-go/v2"
+	"github.com/duckdb/duckdb-go/v2/mapping"
+)
+
+// rows reads a relation through a DuckDB chunk, so that duckdb-go converts the values.
+type rows struct {
+	ctx     context.Context
+	reader  *Reader
+	shape   *shape
+	onClose func() error
+
+	chunk     mapping.DataChunk
+	converter duckdb.DataChunk
+	next, end int
+	err       error // what Next returns once next reaches end
+}
+
+var (
+	_ driver.RowsColumnTypeDatabaseTypeName = (*rows)(nil)
+	_ driver.RowsColumnTypeScanType         = (*rows)(nil)
+)
+
+// Rows streams the relation with the values and column types that duckdb-go would give. It waits for
+// the first batch, so a statement that fails early fails here. onClose, if not nil, runs once: when
+// the rows are closed, or before an error is returned.
+func (r *Relation) Rows(ctx context.Context, onClose func() error) (driver.Rows, error) {
+	out := &rows{ctx: ctx, onClose: onClose}
+	var err error
+	if out.reader, err = r.NewReader(); err == nil {
+		out.shape, err = r.waitShape(ctx)
+	}
+	if err == nil {
+		err = out.load()
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		_ = out.Close() // The first error explains the second.
+		return nil, err
+	}
+	if err != nil {
+		out.err = err
+	}
+	return out, nil
+}
+
+// Values returns every row. It suits small results.
+func (r *Relation) Values(ctx context.Context) ([][]driver.Value, error) {
+	rows, err := r.Rows(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var all [][]driver.Value
+	for width := len(rows.Columns()); ; {
+		row := make([]driver.Value, width)
+		if err := rows.Next(row); errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		all = append(all, row)
+	}
+}
+
+// load moves on to the next chunk. A type that duckdb-go cannot convert is an error of Next, as there.
+func (r *rows) load() error {
+	batch, part, err := r.reader.nextChunk(r.ctx)
+	if err != nil {
+		return err
+	}
+	if r.chunk.Ptr == nil {
+		types := make([]mapping.LogicalType, len(r.shape.types))
+		for i, t := range r.shape.types {
+			types[i] = t.logical
+		}
+		r.chunk = mapping.CreateDataChunk(types)
+		runtime.KeepAlive(r.shape)
+		if r.chunk.Ptr == nil {
+			return errors.New("hybridduck: DuckDB could not allocate a chunk")
+		}
+	} else {
+		mapping.DataChunkReset(r.chunk)
+	}
+	for i, t := range r.shape.types {
+		fill(mapping.DataChunkGetVector(r.chunk, mapping.IdxT(i)), t.layout, batch.Column(i).Data(), part)
+	}
+	mapping.DataChunkSetSize(r.chunk, mapping.IdxT(part.count))
+	if r.err = readChunk(&r.converter, r.chunk, false); r.err == nil {
+		r.next, r.end = 0, part.count
+	}
+	return nil
+}
+
+func (r *rows) Next(dest []driver.Value) error {
+	for r.next == r.end {
+		if r.err != nil {
+			return r.err
+		}
+		if err := r.load(); err != nil {
+			r.err = err
+		}
+	}
+	for i := range r.shape.types {
+		value, err := r.converter.GetValue(i, r.next)
+		if err != nil {
+			return err
+		}
+		if bit, ok := value.(duckdb.Bit); ok {
+			value = bit.String()
+		}
+		dest[i] = value
+	}
+	r.next++
+	return nil
+}
+
+func (r *rows) Columns() []string {
+	names := make([]string, len(r.shape.columns))
+	for i, c := range r.shape.columns {
+		names[i] = c.Name
+	}
+	return names
+}
+
+func (r *rows) ColumnTypeDatabaseTypeName(i int) string {
+	name, _ := r.shape.types[i].driverInfo()
+	return name
+}
+
+func (r *rows) ColumnTypeScanType(i int) reflect.Type {
+	_, scanType := r.shape.types[i].driverInfo()
+	return scanType
+}
+
+func (r *rows) Close() error {
+	if r.chunk.Ptr != nil {
+		mapping.DestroyDataChunk(&r.chunk)
+	}
+	r.next, r.err = r.end, ErrAbandoned
+	if r.reader != nil && r.reader.r.once {
+		r.reader.r.Finish(ErrAbandoned)
+		r.reader.Close()
+	}
+	onClose := r.onClose
+	if r.onClose = nil; onClose != nil {
+		return onClose()
+	}
+	return nil
+}
