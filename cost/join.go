@@ -1,0 +1,140 @@
+package cost
+
+import (
+	"math"
+	"slices"
+
+	"github.com/hybridduck/hybridduck/internal/algebra"
+)
+
+func join(n *algebra.Node, l, r *Estimate) *Estimate {
+	both := &Estimate{Rows: l.Rows * r.Rows, Key: l.Key + r.Key, cols: slices.Concat(l.cols, r.cols)}
+	keys, residual := joinKeys(n.Conds, l, r)
+	matches := both.Rows * keySelectivity(keys, l, r) * both.selectivity(residual)
+	// The share of left rows that find a match is limited by the right side's distinct keys, not its rows.
+	matched := min(1, matches/l.Rows)
+	if len(keys) > 0 && n.Join != algebra.Inner {
+		var right []*algebra.Expr
+		for _, k := range keys {
+			right = append(right, k.right)
+		}
+		matched = min(1, matches/l.Rows*r.Groups(right)/r.Rows)
+	}
+
+	var out *Estimate
+	switch n.Join {
+	case algebra.Inner:
+		out = &Estimate{Rows: max(1, matches), cols: slices.Concat(l.thinned(matched).cols, r.thinned(matches/r.Rows).cols)}
+	case algebra.Semi:
+		out = l.thinned(matched)
+	case algebra.Anti:
+		out = l.thinned(max(1-matched, guessedShare))
+	case algebra.Left, algebra.Full:
+		out = &Estimate{Rows: matches + l.Rows*(1-matched), cols: both.cols}
+		if n.Join == algebra.Full {
+			out.Rows += max(0, r.Rows-matches)
+		}
+	default:
+		out = &Estimate{Rows: l.Rows, cols: both.cols}
+	}
+	for _, id := range n.Cols {
+		out.cols = append(out.cols, column{id: id, distinct: 2, domain: 2, width: 1})
+	}
+	out.Key = both.Key + both.hash(residual)
+	if n.Join != algebra.Inner {
+		out.Key = l.Key + mix(r.Key, hashText(string(n.Join)), both.hash(n.Conds))
+	}
+	if n.Join == algebra.Inner || n.Join == algebra.Semi {
+		for _, k := range keys {
+			out.equate(k, l, r)
+		}
+	}
+	for i := range out.cols {
+		out.cols[i].distinct = min(out.cols[i].distinct, out.Rows)
+	}
+	return out
+}
+
+// equate leaves both columns of a key with the values that they have in common.
+func (e *Estimate) equate(k joinKey, l, r *Estimate) {
+	a, b := l.value(k.left), r.value(k.right)
+	bounds := a.bounds
+	a.narrow(b.bounds)
+	b.narrow(bounds)
+	common := min(a.distinct, b.distinct)
+	for _, side := range []*algebra.Expr{k.left, k.right} {
+		if side.Kind == algebra.KindColumn {
+			e.update(side.Col, func(c *column) {
+				c.narrow(a.bounds)
+				c.distinct = min(c.distinct, common)
+			})
+		}
+	}
+}
+
+// A joinKey is an equality between the two sides of a join.
+type joinKey struct {
+	left, right *algebra.Expr
+	nullSafe    bool
+}
+
+func joinKeys(conds []*algebra.Expr, l, r *Estimate) (keys []joinKey, residual []*algebra.Expr) {
+	for _, c := range conds {
+		switch {
+		case c.IsEquality() && l.gives(c.Args[0]) && r.gives(c.Args[1]):
+			keys = append(keys, joinKey{c.Args[0], c.Args[1], c.Name == algebra.NotDistinct})
+		case c.IsEquality() && l.gives(c.Args[1]) && r.gives(c.Args[0]):
+			keys = append(keys, joinKey{c.Args[1], c.Args[0], c.Name == algebra.NotDistinct})
+		default:
+			residual = append(residual, c)
+		}
+	}
+	return keys, residual
+}
+
+// gives reports whether expr reads columns, and only those of e.
+func (e *Estimate) gives(expr *algebra.Expr) bool {
+	reads, foreign := false, false
+	expr.Walk(func(expr *algebra.Expr) {
+		if expr.Kind == algebra.KindColumn {
+			_, ok := e.column(expr.Col)
+			reads, foreign = true, foreign || !ok
+		}
+	})
+	return reads && !foreign
+}
+
+// keySelectivity is the share of pairs of rows whose keys are equal.
+func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
+	type pair struct{ left, right *origin }
+	var pairs []pair
+	var domains []float64
+	inRange := 1.0
+	for _, k := range keys {
+		a, b := l.value(k.left), r.value(k.right)
+		_, aShare := a.bounds.overlap(b.bounds)
+		_, bShare := b.bounds.overlap(a.bounds)
+		// Filters on the two sides are taken to be independent, so the domain counts and not what is left of it.
+		domain := max(1, a.domain*aShare, b.domain*bShare)
+		if k.nullSafe {
+			// These joins come from subqueries, where one side's keys were drawn from the other's.
+			aShare, bShare, domain = 1, 1, max(a.distinct, b.distinct)
+		}
+		inRange *= aShare * bShare
+		i := slices.Index(pairs, pair{a.origin, b.origin})
+		if i < 0 || a.origin == nil || b.origin == nil {
+			pairs, domains = append(pairs, pair{a.origin, b.origin}), append(domains, domain)
+			continue
+		}
+		// A key of several columns is unique on one side, but nothing says on which.
+		domains[i] = max(domains[i], domain, min(domains[i]*domain, math.Sqrt(a.origin.stored*b.origin.stored)))
+	}
+	combinations := 1.0
+	for _, d := range domains {
+		combinations *= d
+	}
+	if len(keys) > 0 && keys[0].nullSafe {
+		combinations = min(combinations, max(l.Rows, r.Rows))
+	}
+	return inRange / combinations
+}

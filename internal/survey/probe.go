@@ -1,0 +1,228 @@
+package survey
+
+import (
+	"context"
+	"database/sql/driver"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/hybridduck/hybridduck/cost"
+	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/duck"
+)
+
+// probeRows is about how many rows of a large local table a filter is tried on.
+const probeRows = 50_000
+
+// A Prober measures filters by running them: on the client's tables, or on samples of a site's.
+// It remembers what it found, and is safe for concurrent use.
+type Prober struct {
+	results *lru.Cache[probeKey, probeResult]
+}
+
+type probeKey struct {
+	sql     string
+	summary *Summary
+	rows    float64
+}
+
+type probeResult struct {
+	tried, passed float64
+	bounds        []float64 // the least and greatest of each ranged column
+}
+
+// NewProber returns an empty Prober.
+func NewProber() *Prober {
+	results, _ := lru.New[probeKey, probeResult](4096) // fails only for a size below 1
+	return &Prober{results}
+}
+
+type probe struct {
+	key    probeKey
+	sample *duck.Relation
+	scans  []*algebra.Node
+	ranged []int // indexes of the scans' columns
+}
+
+// Measure returns the statistics of each of q's scans, trying all their filters in one statement on conn.
+// A table without a summary is taken to have its Source.Rows. newInput numbers the samples on conn.
+func (p *Prober) Measure(ctx context.Context, conn *duck.Conn, q *algebra.Query, summaries map[*algebra.Source]*Summary, newInput func() int) (map[*algebra.Node]cost.ScanStats, error) {
+	stats := map[*algebra.Node]cost.ScanStats{}
+	var probes []*probe
+	q.Walk(func(n *algebra.Node) {
+		scan, conds, ok := n.FilteredScan()
+		switch {
+		case ok && len(conds) == 0:
+			stats[scan] = tableStats(scan, summaries[scan.Source])
+		case ok:
+			pr := newProbe(scan, conds, summaries[scan.Source], stats[scan])
+			if pr == nil {
+				return
+			}
+			if i := slices.IndexFunc(probes, func(other *probe) bool { return other.key == pr.key }); i >= 0 {
+				probes[i].scans = append(probes[i].scans, scan)
+			} else {
+				probes = append(probes, pr)
+			}
+		}
+	})
+
+	results := make([]probeResult, len(probes))
+	var branches []string
+	for i, pr := range probes {
+		var known bool
+		if results[i], known = p.results.Get(pr.key); known {
+			continue
+		}
+		with := ""
+		if pr.sample != nil {
+			input := newInput()
+			conn.SetInput(input, pr.sample)
+			with = fmt.Sprintf("WITH sample AS (FROM system.main.hybridduck_input(%d)) ", input)
+		}
+		branches = append(branches, fmt.Sprintf("(%sSELECT %d, %s)", with, i, pr.key.sql))
+	}
+	if len(branches) > 0 {
+		rows, err := conn.Values(ctx, strings.Join(branches, " UNION ALL "))
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			i := int(number(row[0]))
+			results[i] = parseProbe(row[1:])
+			p.results.Add(probes[i].key, results[i])
+		}
+	}
+	for i, pr := range probes {
+		for _, scan := range pr.scans {
+			stats[scan] = pr.apply(results[i], stats[scan])
+		}
+	}
+	return stats, nil
+}
+
+func tableStats(scan *algebra.Node, summary *Summary) cost.ScanStats {
+	stats := cost.ScanStats{TableRows: scan.Source.Rows}
+	if summary == nil {
+		return stats
+	}
+	if scan.Source.Site != algebra.Client {
+		stats.TableRows = summary.Rows
+	}
+	for _, f := range scan.Fields {
+		c := cost.ColumnStats{Distinct: stats.TableRows, Range: cost.Range{Max: stats.TableRows, Known: true}}
+		if f != algebra.RowID && f < len(summary.Columns) {
+			c = summary.Columns[f]
+		}
+		stats.Columns = append(stats.Columns, c)
+	}
+	return stats
+}
+
+// newProbe returns nil if the filter cannot be tried.
+func newProbe(scan *algebra.Node, conds []*algebra.Expr, summary *Summary, stats cost.ScanStats) *probe {
+	source := scan.Source
+	pr := &probe{scans: []*algebra.Node{scan}, key: probeKey{summary: summary, rows: stats.TableRows}}
+	if summary != nil {
+		pr.sample = summary.Sample
+	}
+	usable := source.Table && (source.Site == algebra.Client || pr.sample != nil) && !algebra.AnyIs(conds, algebra.Volatile|algebra.Pinned)
+	name := func(c algebra.Col) string {
+		f := scan.Fields[slices.Index(scan.Cols, c)]
+		switch {
+		case f == algebra.RowID || !scalar(source.Columns[f]) || pr.sample != nil && f >= len(summary.Columns):
+			usable = false
+			return ""
+		case pr.sample != nil:
+			return "t.c" + strconv.Itoa(f)
+		}
+		return "t." + algebra.Identifier(source.Columns[f].Name)
+	}
+	// TRY keeps a failure, which would abort the user's transaction, from rows that the query might never reach.
+	where := "TRY(" + algebra.And(conds...).SQL(name) + ")"
+	if !usable {
+		return nil
+	}
+
+	var bounds []string
+	for i, c := range stats.Columns {
+		f := scan.Fields[i]
+		if !c.Range.Known || f == algebra.RowID || f >= len(summary.Columns) || algebra.IsDecimal(source.Columns[f].Type) {
+			continue
+		}
+		for _, extreme := range []string{"min", "max"} {
+			value := algebra.Builtin + extreme + "(" + name(scan.Cols[i]) + ")"
+			if source.Columns[f].Type == "DATE" {
+				value = "system.main.epoch(" + value + ") / 86400"
+			}
+			bounds = append(bounds, value+"::DOUBLE")
+		}
+		pr.ranged = append(pr.ranged, i)
+	}
+	from, tried := "sample t", ""
+	if pr.sample != nil {
+		rows, _ := pr.sample.Len()
+		tried = strconv.FormatInt(rows, 10)
+	} else if clause, _ := tableSample(stats.TableRows, probeRows); clause != "" {
+		from = source.SQL + " t" + clause
+		tried = "(SELECT system.main.count_star() FROM " + from + ")"
+	} else {
+		from, tried = source.SQL+" t", strconv.Itoa(int(stats.TableRows))
+	}
+	pr.key.sql = tried + ", system.main.count_star(), [" + strings.Join(bounds, ", ") + "]::DOUBLE[] FROM " + from + " WHERE " + where
+	return pr
+}
+
+func parseProbe(row []driver.Value) probeResult {
+	r := probeResult{tried: number(row[0]), passed: number(row[1])}
+	list, _ := row[2].([]any)
+	for _, v := range list {
+		r.bounds = append(r.bounds, number(v))
+	}
+	return r
+}
+
+func (pr *probe) apply(r probeResult, stats cost.ScanStats) cost.ScanStats {
+	if r.tried == 0 {
+		return stats
+	}
+	// No match in a sample only shows that matches are rare.
+	stats.Measured, stats.Rows = true, max(r.passed, 0.5)/r.tried*stats.TableRows
+	exact := r.tried >= stats.TableRows
+	if !exact && r.passed < 5 {
+		return stats
+	}
+	stats.Ranges = make([]cost.Range, len(stats.Columns))
+	for k, i := range pr.ranged {
+		low, high := r.bounds[2*k], r.bounds[2*k+1]
+		margin := 0.0
+		if !exact {
+			margin = math.Floor((high - low) / (r.passed - 1)) // the mean gap between sampled values
+		}
+		stats.Ranges[i] = cost.Range{Min: low - margin, Max: high + margin, Known: !math.IsNaN(high-low) && !math.IsInf(high-low, 0)}
+	}
+	return stats
+}
+
+// FunctionRows returns DuckDB's own estimate of the rows that a table function gives.
+func FunctionRows(ctx context.Context, conn *duck.Conn, s *algebra.Source) (rows float64, err error) {
+	result, err := conn.Values(ctx, "EXPLAIN (FORMAT json) FROM "+s.SQL)
+	if err != nil || len(result) == 0 {
+		return 0, err
+	}
+	var plan []struct {
+		Info struct {
+			Rows float64 `json:"Estimated Cardinality,string"`
+		} `json:"extra_info"`
+	}
+	if err := json.Unmarshal([]byte(fmt.Sprint(result[0][1])), &plan); err != nil || len(plan) == 0 {
+		return 0, err
+	}
+	return plan[0].Info.Rows, nil
+}
