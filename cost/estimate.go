@@ -60,7 +60,9 @@ type column struct {
 	domain   float64 // distinct values within bounds before any filter
 	bounds   Range
 	width    float64 // compressed bytes of a value that has no bounds
-	origin   *origin
+	total    bool    // an aggregate made it
+	// Joins make a column equal to those of other tables. Of these, origin is the smallest and carrier the largest.
+	origin, carrier *origin
 }
 
 // An origin is a scan or aggregate. Its columns cannot have more combinations than it has rows.
@@ -115,7 +117,7 @@ func (e *Estimate) Groups(exprs []*algebra.Expr) float64 {
 		if i < 0 || c.origin == nil {
 			origins, products = append(origins, c.origin), append(products, c.distinct)
 		} else {
-			products[i] = max(products[i], c.distinct, min(products[i]*c.distinct, c.origin.kept))
+			products[i] = max(products[i], c.distinct, min(correlated(products[i], c.distinct), c.origin.kept))
 		}
 	}
 	possible, widest := 1.0, 1.0
@@ -123,12 +125,12 @@ func (e *Estimate) Groups(exprs []*algebra.Expr) float64 {
 		possible, widest = min(possible*p, math.MaxFloat32), max(widest, p)
 	}
 	// Rows fall on the possible combinations at random, but real columns are correlated.
-	const correlation = 0.8
-	if len(exprs) == 1 {
-		return min(e.Rows, widest)
-	}
-	return max(1, min(e.Rows, widest)*correlation, -possible*math.Expm1(-e.Rows/possible)*correlation)
+	const correlation = 0.6
+	return max(min(e.Rows, widest), -possible*math.Expm1(-e.Rows/possible)*correlation)
 }
+
+// correlated estimates the combinations of two columns of one table, which are seldom independent.
+func correlated(a, b float64) float64 { return max(a, b) * math.Pow(min(a, b), 0.6) }
 
 // value estimates the column that expr would give.
 func (e *Estimate) value(expr *algebra.Expr) column {
@@ -155,7 +157,7 @@ func (e *Estimate) value(expr *algebra.Expr) column {
 		c := e.value(a)
 		out.key = mix(out.key, c.key)
 		if c.distinct > out.distinct {
-			out.origin = c.origin
+			out.origin, out.carrier = c.origin, c.carrier
 		}
 		out.distinct, out.domain = min(e.Rows, out.distinct*c.distinct), max(out.domain, c.domain)
 		out.width = max(out.width, c.width)

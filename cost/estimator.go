@@ -109,7 +109,7 @@ func unknownColumns(n *algebra.Node, rows float64, key uint64) *Estimate {
 		if n.Fields != nil {
 			i = n.Fields[i]
 		}
-		e.cols = append(e.cols, column{id: id, key: mix(key, uint64(i)), distinct: rows, domain: rows, width: unknownWidth, origin: o})
+		e.cols = append(e.cols, column{id: id, key: mix(key, uint64(i)), distinct: rows, domain: rows, width: unknownWidth, origin: o, carrier: o})
 	}
 	return e
 }
@@ -129,7 +129,7 @@ func (t *Estimator) scan(n *algebra.Node, conds []*algebra.Expr) *Estimate {
 		}
 	}
 	e := filter(whole, conds)
-	if stats.Measured {
+	if stats.Measured && len(conds) > 0 {
 		key := e.Key
 		e = whole.thinned(stats.Rows / whole.Rows)
 		e.Key = key
@@ -150,10 +150,12 @@ func (t *Estimator) shared(n *algebra.Node) *Estimate {
 	copies := map[*origin]*origin{nil: nil} // two readers' columns vary independently
 	for i, id := range n.Cols {
 		c := body.value(algebra.Ref(n.Shared.Cols[n.Fields[i]]))
-		if _, ok := copies[c.origin]; !ok {
-			copies[c.origin] = &origin{c.origin.stored, c.origin.kept}
+		for _, o := range []*origin{c.origin, c.carrier} {
+			if _, ok := copies[o]; !ok {
+				copies[o] = &origin{o.stored, o.kept}
+			}
 		}
-		c.id, c.origin = id, copies[c.origin]
+		c.id, c.origin, c.carrier = id, copies[c.origin], copies[c.carrier]
 		e.cols = append(e.cols, c)
 	}
 	return e
@@ -175,23 +177,13 @@ func aggregate(n *algebra.Node, in *Estimate) *Estimate {
 	o := &origin{rows, rows}
 	for i, id := range n.Cols {
 		c := in.value(n.Exprs[i])
-		c.id, c.distinct = id, min(c.distinct, rows)
-		if i >= n.Count || c.origin == nil || c.origin.kept > rows {
-			stored := o
-			if i < n.Count && c.origin != nil {
-				stored = o.within(c.origin)
-			}
-			c.origin = stored
+		c.id, c.distinct, c.carrier, c.total = id, min(c.distinct, rows), o, i >= n.Count
+		if c.total || c.origin == nil || c.origin.kept > rows {
+			c.origin = o
 		}
 		out.cols = append(out.cols, c)
 	}
 	return out
-}
-
-// within widens o, the origin of groups, to the combinations that its input had before any filter.
-func (o *origin) within(in *origin) *origin {
-	o.stored = max(o.stored, o.kept*in.stored/in.kept)
-	return o
 }
 
 func setOp(n *algebra.Node, in []*Estimate) *Estimate {
@@ -216,10 +208,11 @@ func setOp(n *algebra.Node, in []*Estimate) *Estimate {
 				sum.domain++
 			}
 			sum.distinct = min(sum.distinct+c.distinct, sum.domain)
-			if c.origin != nil && sum.origin != nil {
-				sum.origin = nil
-			}
 		}
+	}
+	o := &origin{out.Rows, out.Rows}
+	for i := range out.cols {
+		out.cols[i].carrier = o
 	}
 	if n.Clause == "INTERSECT" || n.Clause == "EXCEPT" {
 		return out.thinned(out.Groups(algebra.Refs(n.Cols)) / out.Rows / 2)

@@ -54,7 +54,7 @@ func (e *Estimate) selectivity(conds []*algebra.Expr) float64 {
 }
 
 func (e *Estimate) share(cond *algebra.Expr) float64 {
-	const nulls, inequality = 0.1, 0.4
+	const nulls, outliers, inequality = 0.1, 0.1, 0.4
 	switch cond.Kind {
 	case algebra.KindAnd:
 		return e.selectivity(cond.Args)
@@ -82,6 +82,8 @@ func (e *Estimate) share(cond *algebra.Expr) float64 {
 			return max(0.5, 1-equal)
 		case cond.Name[0] == '>' && isZero(cond.Args[1]):
 			return 1 - nulls // most quantities are positive
+		case a.total && cond.Args[1].Constant():
+			return outliers
 		}
 		return inequality
 	}

@@ -62,11 +62,17 @@ func (e *Estimate) equate(k joinKey, l, r *Estimate) {
 	a.narrow(b.bounds)
 	b.narrow(bounds)
 	common := min(a.distinct, b.distinct)
+	if a.origin == nil || b.origin != nil && b.origin.kept < a.origin.kept {
+		a.origin = b.origin
+	}
+	if a.carrier == nil || b.carrier != nil && b.carrier.stored > a.carrier.stored {
+		a.carrier = b.carrier
+	}
 	for _, side := range []*algebra.Expr{k.left, k.right} {
 		if side.Kind == algebra.KindColumn {
 			e.update(side.Col, func(c *column) {
 				c.narrow(a.bounds)
-				c.distinct = min(c.distinct, common)
+				c.distinct, c.origin, c.carrier = min(c.distinct, common), a.origin, a.carrier
 			})
 		}
 	}
@@ -121,13 +127,13 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 			aShare, bShare, domain = 1, 1, max(a.distinct, b.distinct)
 		}
 		inRange *= aShare * bShare
-		i := slices.Index(pairs, pair{a.origin, b.origin})
-		if i < 0 || a.origin == nil || b.origin == nil {
-			pairs, domains = append(pairs, pair{a.origin, b.origin}), append(domains, domain)
+		i := slices.Index(pairs, pair{a.carrier, b.carrier})
+		if i < 0 || a.carrier == nil || b.carrier == nil {
+			pairs, domains = append(pairs, pair{a.carrier, b.carrier}), append(domains, domain)
 			continue
 		}
 		// A key of several columns is unique on one side, but nothing says on which.
-		domains[i] = max(domains[i], domain, min(domains[i]*domain, math.Sqrt(a.origin.stored*b.origin.stored)))
+		domains[i] = max(domains[i], domain, min(domains[i]*domain, math.Sqrt(a.carrier.stored*b.carrier.stored)))
 	}
 	combinations := 1.0
 	for _, d := range domains {
@@ -137,4 +143,13 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 		combinations = min(combinations, max(l.Rows, r.Rows))
 	}
 	return inRange / combinations
+}
+
+// ManyToMany reports whether one of a join's keys, taken alone, repeats often on both sides.
+func ManyToMany(conds []*algebra.Expr, l, r *Estimate) bool {
+	const often = 8
+	keys, _ := joinKeys(conds, l, r)
+	return slices.ContainsFunc(keys, func(k joinKey) bool {
+		return l.Rows > often*l.value(k.left).distinct && r.Rows > often*r.value(k.right).distinct
+	})
 }

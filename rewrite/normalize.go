@@ -16,6 +16,7 @@ func Normalize(q *algebra.Query) {
 	pushAll(q, true)
 	prune(q)
 	q.Walk(func(n *algebra.Node) {
+		dropIdleFence(n)
 		absorbProjection(n)
 		pushLimit(n)
 	})
@@ -101,6 +102,17 @@ func rename(q *algebra.Query, renamed map[algebra.Col]algebra.Col) {
 	})
 }
 
+// dropIdleFence removes a fence over a subquery that stayed shared, which no reader's condition can enter.
+func dropIdleFence(n *algebra.Node) {
+	if n.Op != algebra.OpFence {
+		return
+	}
+	in := n.In[0]
+	if in.Op == algebra.OpShared || in.Op == algebra.OpFilter && in.In[0].Op == algebra.OpShared {
+		*n = *in
+	}
+}
+
 // absorbProjection moves computed columns into the aggregate that reads them,
 // so that the aggregate sits directly on the joins and part of it can move below them.
 func absorbProjection(n *algebra.Node) {
@@ -108,7 +120,7 @@ func absorbProjection(n *algebra.Node) {
 		project := n.In[0]
 		exprs := algebra.Substitute(n.Exprs, project.Cols, project.Exprs)
 		groups := exprs[:n.Count]
-		if len(unique(groups)) < n.Count || slices.ContainsFunc(groups, null.Same) || size(exprs) > maxInlined {
+		if len(unique(groups)) < n.Count || slices.ContainsFunc(groups, null.Same) || size(exprs...) > maxInlined {
 			return
 		}
 		n.Exprs, n.In = exprs, project.In
@@ -118,7 +130,7 @@ func absorbProjection(n *algebra.Node) {
 // maxInlined bounds the expressions that substitution builds, which could otherwise double at each level.
 const maxInlined = 2000
 
-func size(exprs []*algebra.Expr) (nodes int) {
+func size(exprs ...*algebra.Expr) (nodes int) {
 	for _, e := range exprs {
 		e.Walk(func(*algebra.Expr) { nodes++ })
 	}

@@ -104,11 +104,11 @@ func (p *parser) cast(e *algebra.Expr, typ string, try bool) *algebra.Expr {
 	switch {
 	case try:
 		return algebra.List(algebra.KindCast, typ, "TRY_CAST(", "", " AS "+typ+")", e)
-	case e.Kind == algebra.KindCast && e.Name == typ:
+	case e.Kind == algebra.KindCast && e.Name == typ, e.Kind == algebra.KindAggregate && p.q.Describe(e).Type == typ:
 		return e
 	}
 	out := algebra.Cast(e, typ)
-	if uncast(e).Kind != algebra.KindLiteral && !safeCast(p.q.Describe(e).Type, typ) {
+	if !e.Constant() && !safeCast(p.q.Describe(e).Type, typ) {
 		out.Own = algebra.Fallible
 	}
 	return out
@@ -268,6 +268,9 @@ func (p *parser) call(s *exprSyntax, sc *scope) *algebra.Expr {
 	}
 	e := t.expr(kind, name)
 	e.Own = traits | callTraits(name, f)
+	if kind == algebra.KindCall && len(sc.lambda) == 0 && e.Constant() {
+		e.Own &^= algebra.Fallible // if it fails, no choice of rows is to blame
+	}
 	return e
 }
 

@@ -58,18 +58,18 @@ func (s *Split) add(q *algebra.Query, call *algebra.Expr) *algebra.Expr {
 	if call.Kind != algebra.KindAggregate || call.Own&algebra.Distinct != 0 || slices.Contains(call.Text, ", ") {
 		return nil
 	}
-	partial, column := call, q.Describe(call)
+	partial := call
 	var argType string
 	if slices.Contains(exported, call.Name) {
-		if argType = q.Describe(call.Args[0]).Type; argType != "DOUBLE" && !algebra.IsInteger(argType) && !algebra.IsDecimal(argType) {
+		if argType = q.Describe(call.Args[0]).Type; !algebra.IsNumber(argType) {
 			return nil
 		}
 		state := *call
-		state.Text = slices.Clone(call.Text)
+		state.Name, state.Text = call.Name+" state", slices.Clone(call.Text)
 		state.Text[len(call.Args)] += " EXPORT_STATE"
 		partial = &state
 	}
-	p := algebra.Ref(q.NewColumn(column))
+	p := algebra.Ref(q.Define(partial))
 	s.calls, s.cols = append(s.calls, partial), append(s.cols, p.Col)
 	s.Reads = s.Reads.WithUsed(call)
 	s.Fallible = s.Fallible || call.Is(algebra.Fallible) || call.Name == "sum" && mayOverflow(q.Describe(call.Args[0]).Type)

@@ -65,6 +65,7 @@ const (
 type block struct {
 	cols     map[algebra.Col]string // the SQL of each column
 	distinct string
+	extra    string // ends the select list
 	from     string
 	joined   bool // from is a join
 	where    []string
@@ -94,7 +95,7 @@ func (b *block) selecting(cols []algebra.Col, names []string) string {
 	if len(items) == 0 {
 		items = []string{"true"}
 	}
-	text := "SELECT " + b.distinct + strings.Join(items, ", ")
+	text := "SELECT " + b.distinct + strings.Join(items, ", ") + b.extra
 	if b.from != "" {
 		text += " FROM " + b.from
 	}
@@ -305,8 +306,18 @@ func (p *printer) aggregate(n *algebra.Node, in *block, need algebra.Set) *block
 	return b
 }
 
+func (p *printer) joinInput(n *algebra.Node, i int, need algebra.Set) *block {
+	b := p.opened(n, i, need)
+	if n.Fixed && b.joined {
+		// DuckDB does not reorder across a subquery with a volatile column, and later drops the column unread.
+		b.extra = ", system.main.random()"
+		return p.nest(b, n.Needs(i, need))
+	}
+	return b
+}
+
 func (p *printer) join(n *algebra.Node, need algebra.Set) *block {
-	l, r := p.opened(n, 0, need), p.opened(n, 1, need)
+	l, r := p.joinInput(n, 0, need), p.joinInput(n, 1, need)
 	// A WHERE can wait until after the join only on a side whose rows the join neither pads nor counts.
 	waits := n.Join == algebra.Inner || n.Join.Dependent() && n.Join != algebra.Single
 	if len(l.where) > 0 && (!waits || n.Is(algebra.Fallible) && n.Join != algebra.Inner) {

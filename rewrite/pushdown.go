@@ -66,15 +66,23 @@ func (p pusher) push(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 // in passes, restated by replacing cols with defs, and those that must still be tested above it.
 func (p pusher) through(conds []*algebra.Expr, passes algebra.Set, cols []algebra.Col, defs []*algebra.Expr, below *algebra.Node) (down, stay []*algebra.Expr) {
 	for _, c := range conds {
-		if passes.Covers(algebra.Used(c)) {
-			restated := algebra.Substitute([]*algebra.Expr{c}, cols, defs)
-			if size(restated) <= max(maxInlined, size([]*algebra.Expr{c})) && (!restated[0].Is(algebra.Fallible) || !guards(below)) {
-				down = append(down, factor(restated[0])...)
-				continue
+		whole := passes.Covers(algebra.Used(c))
+		part := c
+		if !whole {
+			part = implied(c, passes)
+		}
+		if part != nil {
+			part = algebra.Substitute([]*algebra.Expr{part}, cols, defs)[0]
+		}
+		switch {
+		case part == nil || size(part) > max(maxInlined, size(c)):
+		case whole && (!part.Is(algebra.Fallible) || !guards(below)):
+			down = append(down, factor(part)...)
+			continue
+		default:
+			if part = implied(part, algebra.Used(part)); part != nil {
+				down = append(down, factor(part)...)
 			}
-		} else if weaker := implied(c, passes); weaker != nil {
-			restated, _ := partition(algebra.Substitute([]*algebra.Expr{weaker}, cols, defs), harmless)
-			down = append(down, restated...)
 		}
 		stay = append(stay, c)
 	}

@@ -32,7 +32,7 @@ func callTraits(name string, f Function) (t algebra.Traits) {
 
 // safeCast reports whether every value of one type is known to convert to another.
 func safeCast(from, to string) bool {
-	number := algebra.IsInteger(from) || algebra.IsDecimal(from) || from == "FLOAT"
+	number := algebra.IsNumber(from) || from == "FLOAT"
 	fromDigits, fromScale := algebra.Digits(from)
 	toDigits, toScale := algebra.Digits(to)
 	switch {

@@ -72,7 +72,11 @@ func (w *world) newInput() int {
 }
 
 func (w *world) Tables(paths [][]string) ([]*algebra.Source, error) {
-	return survey.Tables(ctx, w.conn, paths)
+	sources, err := survey.Tables(ctx, w.conn, paths)
+	for _, s := range sources {
+		s.Site = w.siteOf(s.Label)
+	}
+	return sources, err
 }
 
 func (w *world) Remote(string, []string) *algebra.Source { return nil }
@@ -96,31 +100,42 @@ func (w *world) parse(query string) (*algebra.Query, error) {
 }
 
 // prepare returns the normalized query, with its tables dealt to their sites, and its measured statistics.
-func (w *world) prepare(query string) (*algebra.Query, map[*algebra.Node]cost.ScanStats) {
+func (w *world) prepare(query string, placement sites.Placement) (*algebra.Query, map[*algebra.Node]cost.ScanStats) {
 	w.t.Helper()
 	q, err := w.parse(query)
 	require.NoError(w.t, err, query)
 	rewrite.Normalize(q)
+	if placement == sites.Cost {
+		rewrite.Distribute(q)
+	}
 	summaries := map[*algebra.Source]*survey.Summary{}
 	q.Walk(func(n *algebra.Node) {
 		if s := n.Source; s != nil && s.Table {
-			if w.summaries[s.SQL] == nil {
-				w.summaries[s.SQL] = survey.ParseSummary(s, w.values(survey.SummarySQL(s)))
-			}
-			summaries[s] = w.summaries[s.SQL]
+			summaries[s] = w.summary(s)
 		}
 	})
 	stats, err := survey.NewProber().Measure(ctx, w.conn, q, summaries, w.newInput)
 	require.NoError(w.t, err)
-	for s := range summaries {
-		s.Site = w.siteOf(s.Label)
-	}
 	return q, stats
+}
+
+func (w *world) summary(s *algebra.Source) *survey.Summary {
+	key := fmt.Sprint(s.SQL, s.Site)
+	if w.summaries[key] == nil {
+		summary := survey.ParseSummary(s, w.values(survey.SummarySQL(s)))
+		if s.Site != algebra.Client {
+			summary.Sample = duck.NewRelation(duck.Options{})
+			_, err := w.conn.Run(ctx, survey.SampleSQL(s), nil, summary.Sample)
+			require.NoError(w.t, err)
+		}
+		w.summaries[key] = summary
+	}
+	return w.summaries[key]
 }
 
 func (w *world) plan(query string, o sites.Options) *sites.Plan {
 	w.t.Helper()
-	q, stats := w.prepare(query)
+	q, stats := w.prepare(query, o.Placement)
 	o.Estimator = cost.NewEstimator(stats, nil)
 	tree, err := sites.Search(q, o)
 	require.NoError(w.t, err)

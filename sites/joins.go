@@ -151,6 +151,8 @@ func (b *block) offerJoin(sub *subset, st step, l, r *plan) {
 		return
 	}
 	joined := p.build(st.join, l, r)
+	// DuckDB takes every column of a received relation to be unique, so it might start with a key that is far from it.
+	joined.node.Fixed = p.flags&moved != 0 && st.join.Join == algebra.Inner && cost.ManyToMany(st.join.Conds, l.est, r.est)
 	if st.filter != nil {
 		joined = b.apply(st.filter, sub.est, joined)
 	}

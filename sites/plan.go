@@ -28,6 +28,7 @@ const (
 	private                       // derives from the client's data
 	stuck                         // reads a recursion's working table, so it cannot leave its site
 	moved                         // contains a transfer
+	arrived                       // has not been joined since it was sent
 	speculative                   // may raise an error that the query as written would not
 )
 
@@ -82,6 +83,13 @@ func (s *search) price(n *algebra.Node, site algebra.Site, est *cost.Estimate, i
 	}
 	p.rows = max(1, est.Rows*p.shrink)
 	p.work += s.Model.Compute(n, rows, p.rows)
+	switch {
+	case len(in) > 1:
+		p.flags &^= arrived
+	case p.flags&arrived != 0 && (n.Op == algebra.OpFilter || n.Op == algebra.OpLimit || n.Op == algebra.OpAggregate):
+		// If it is close, drop rows before they travel: there may be many more than estimated.
+		p.work *= 1.01
+	}
 	return p
 }
 

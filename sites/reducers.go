@@ -92,13 +92,13 @@ func (b *block) cachedReducer(m, source mask) *reducer {
 	request := keyRequest{source: source, keys: len(keys)}
 	for i, k := range keys {
 		if i >= len(request.cols) || k.own.Kind != algebra.KindColumn || k.other.Kind != algebra.KindColumn || k.op != algebra.Equal {
-			return b.reducer(keys, b.source(source))
+			return b.reducer(keys, source, b.source(source))
 		}
 		request.cols[i] = k.own.Col
 	}
 	r, ok := b.keySets[request]
 	if !ok {
-		r = b.reducer(keys, b.source(source))
+		r = b.reducer(keys, source, b.source(source))
 		b.keySets[request] = r
 	}
 	return r
@@ -134,12 +134,12 @@ func (b *block) keysBetween(m, source mask) (keys []key) {
 	return keys
 }
 
-func (b *block) reducer(keys []key, source *plan) *reducer {
+func (b *block) reducer(keys []key, units mask, source *plan) *reducer {
 	if len(keys) == 0 {
 		return nil
 	}
 	n := &algebra.Node{Op: algebra.OpAggregate, Count: len(keys), Why: "keys, sent in place of rows"}
-	r := &reducer{}
+	r := &reducer{source: units}
 	for _, k := range keys {
 		col := b.q.Define(k.other)
 		n.Exprs, n.Cols = append(n.Exprs, k.other), append(n.Cols, col)
@@ -168,7 +168,7 @@ func (b *block) joinByKeys(first, second mask, offer func(first, second *plan)) 
 			kept := share(x, "kept", source.cargo.columns(x))
 			free := *kept
 			free.work = 0
-			r := b.reducer(b.keysBetween(second, first), &free)
+			r := b.reducer(b.keysBetween(second, first), first, &free)
 			if r == nil {
 				return
 			}

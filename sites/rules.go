@@ -10,11 +10,10 @@ func (s *search) obeyRule(n *algebra.Node, need algebra.Set, o options) options 
 		return o
 	}
 	site := algebra.Client
-	_, _, isScan := n.FilteredScan()
-	switch {
-	case s.Placement == Greedy || isScan:
+	switch s.Placement {
+	case Greedy:
 		site = s.siteOfLargestInput(n, need)
-	case s.Placement == Remote:
+	case Remote:
 		site = s.largestSite()
 	}
 	p := o.at(site).cheapest()

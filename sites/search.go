@@ -94,6 +94,10 @@ func (s *search) options(n *algebra.Node, need algebra.Set, split *rewrite.Split
 	switch {
 	case len(n.In) == 0:
 		o = s.leaf(n)
+	case n.Op == algebra.OpFilter && n.In[0].Op == algebra.OpScan && !n.Is(algebra.Pinned):
+		for _, p := range s.leaf(n.In[0]) {
+			o = append(o, s.apply(n, s.Estimator.Of(n), p))
+		}
 	case s.reorders() && startsBlock(n):
 		o = newBlock(s, n, need, split).options()
 	default:
@@ -124,7 +128,7 @@ func (s *search) leaf(n *algebra.Node) (o options) {
 		reader := n.With()
 		reader.Shared = home.node.Shared
 		p := s.price(reader, home.site, est).build(reader)
-		p.wait, p.flags = home.wait, home.flags&^moved // run adds the work, once
+		p.wait, p.flags = home.wait, home.flags&^(moved|arrived) // run adds the work, once
 		return options{p}
 	}
 	for _, site := range s.sites {

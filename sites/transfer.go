@@ -29,8 +29,9 @@ func (c *cargo) dedupe() {
 
 // A reducer drops the rows that cannot match a relation that they are later joined with.
 type reducer struct {
-	keys  *plan           // the relation's distinct keys, at any site
-	conds []*algebra.Expr // between the rows and the keys
+	keys   *plan           // the relation's distinct keys, at any site
+	conds  []*algebra.Expr // between the rows and the keys
+	source mask            // the units that the relation is made of
 }
 
 // columns returns what a transfer of p carries.
@@ -52,9 +53,10 @@ func (s *search) ship(o *options, p *plan, to algebra.Site, c cargo) {
 	}
 	// Taking the most selective first leaves the others little to gain, so few are paid for.
 	type candidate struct {
-		join *algebra.Node
-		keys *plan
-		rows float64
+		join   *algebra.Node
+		keys   *plan
+		rows   float64
+		source mask
 	}
 	var candidates []candidate
 	for _, r := range c.reducers {
@@ -65,18 +67,22 @@ func (s *search) ship(o *options, p *plan, to algebra.Site, c cargo) {
 			continue
 		}
 		if keys := s.send(r.keys, p.site, r.keys.node.Cols, true); keys != nil && keys.work-r.keys.work < best.work-p.work {
-			candidates = append(candidates, candidate{join, keys, rows})
+			candidates = append(candidates, candidate{join, keys, rows, r.source})
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.rows, b.rows) })
+	var used mask // no unit's filter may be counted twice
 	for _, r := range candidates {
+		if used&r.source != 0 {
+			continue
+		}
 		est := s.Estimator.Apply(r.join, p.est, r.keys.est)
 		if est.Rows > p.est.Rows*0.9 {
 			continue
 		}
 		reduced := s.apply(r.join, est, p, r.keys)
 		if shipped := s.load(o, reduced, to, c); shipped != nil && shipped.total() < best.total() {
-			p, best = reduced, shipped
+			p, best, used = reduced, shipped, used|r.source
 		}
 	}
 }
@@ -146,7 +152,7 @@ func (s *search) send(p *plan, to algebra.Site, cols []algebra.Col, unordered bo
 		}
 	}
 	out := *p
-	out.site, out.work, out.wait, out.flags = to, p.work+work, p.wait+s.Model.Latency(max(p.site, to)), p.flags|moved
+	out.site, out.work, out.wait, out.flags = to, p.work+work, p.wait+s.Model.Latency(max(p.site, to)), p.flags|moved|arrived
 	out.node = &algebra.Node{Op: algebra.OpTransfer, In: []*algebra.Node{p.node}, Cols: cols, Site: to, Rows: p.rows, Bytes: volume.Bytes}
 	if p.rows == p.est.Rows {
 		out.node.Key = p.est.Key

@@ -121,6 +121,7 @@ type Node struct {
 	Rows  float64 // estimated
 	Bytes float64 // estimated, of a transfer
 	Key   uint64  // identifies the rows of a transfer across statements, unless it is 0
+	Fixed bool    // DuckDB is not to reorder this join with those below it
 	Why   string  // the reducer that added this operator, if one did
 }
 

@@ -1,6 +1,7 @@
 package algebra
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -101,8 +102,22 @@ func (q *Query) describeCall(e *Expr) Column {
 			out.Type = args[0].Type
 		}
 	case "sum":
-		if IsInteger(args[0].Type) {
+		switch typ := args[0].Type; {
+		case IsInteger(typ) && typ != "UHUGEINT":
 			out.Type = "HUGEINT"
+		case IsDecimal(typ):
+			_, scale := Digits(typ)
+			out.Type = fmt.Sprintf("DECIMAL(38,%d)", scale)
+		case typ == "DOUBLE":
+			out.Type = typ
+		}
+	case "avg":
+		if IsNumber(args[0].Type) {
+			out.Type = "DOUBLE"
+		}
+	case "min", "max":
+		if len(args) == 1 && (IsNumber(args[0].Type) || args[0].Type == "DATE") {
+			out.Type = args[0].Type
 		}
 	}
 	return out

@@ -30,3 +30,6 @@ func Digits(typ string) (precision, scale int) {
 	}
 	return precision, scale
 }
+
+// IsNumber reports whether typ is an integer, a DECIMAL or a DOUBLE.
+func IsNumber(typ string) bool { return IsInteger(typ) || IsDecimal(typ) || typ == "DOUBLE" }

@@ -50,7 +50,7 @@ func fillStrings(v mapping.Vector, offsets []int32, data []byte) {
 	for i := range out {
 		if offsets[i+1]-offsets[i] > maxInline {
 			assignBytes(v, data[offsets[i]:offsets[len(out)]])
-			base = binary.NativeEndian.Uint64(out[0].inline[4:])-uint64(offsets[i])
+			base = binary.NativeEndian.Uint64(out[0].inline[4:]) - uint64(offsets[i])
 			break
 		}
 	}

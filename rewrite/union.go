@@ -1,0 +1,100 @@
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/hybridduck/hybridduck/internal/algebra"
+)
+
+// Distribute moves selective joins and the first step of aggregates into the branches of each UNION ALL
+// that spans sites. Otherwise whole branches would have to travel to meet before anything could thin them.
+func Distribute(q *algebra.Query) {
+	visit := func(rule func(*algebra.Query, *algebra.Node) bool) (changed bool) {
+		q.Walk(func(n *algebra.Node) { changed = rule(q, n) || changed })
+		return changed
+	}
+	joins := visit(distributeJoins)
+	if aggregates := visit(distributeAggregate); joins || aggregates {
+		prune(q)
+		q.Walk(absorbProjection)
+	}
+}
+
+// spansSites reports whether n is a UNION ALL whose tables are not all at one site.
+func spansSites(n *algebra.Node) bool {
+	if n.Op != algebra.OpSetOp || n.Clause != algebra.UnionAll {
+		return false
+	}
+	var sites []algebra.Site
+	n.Walk(func(n *algebra.Node) {
+		if n.Op == algebra.OpScan && n.Source.Site != algebra.Anywhere {
+			sites = append(sites, n.Source.Site)
+		}
+	})
+	return len(slices.Compact(sites)) > 1
+}
+
+// distributeJoins rewrites (a ∪ b) ⋈ t as (a ⋈ t) ∪ (b ⋈ t), for each filtered table t that joins only with the union.
+func distributeJoins(q *algebra.Query, n *algebra.Node) (changed bool) {
+	if n.Op != algebra.OpJoin {
+		return false
+	}
+	leaves, conds := flatten(n)
+	u := slices.IndexFunc(leaves, spansSites)
+	if u < 0 {
+		return false
+	}
+	union := leaves[u]
+	leaves = slices.DeleteFunc(leaves, func(leaf *algebra.Node) bool {
+		scan, filter, ok := leaf.FilteredScan()
+		if !ok || len(filter) == 0 || !scan.Source.Table || !all(filter, harmless) {
+			return false
+		}
+		both := union.Output().With(scan.Cols...)
+		own, rest := partition(conds, func(c *algebra.Expr) bool { return algebra.Used(c).Overlaps(leaf.Output()) })
+		if !slices.ContainsFunc(own, (*algebra.Expr).IsEquality) || !all(own, harmless) || !both.Covers(algebra.Used(own...)) {
+			return false
+		}
+		for i, branch := range union.In {
+			twin := scan.With()
+			twin.Cols = q.DefineAll(algebra.Refs(scan.Cols))
+			from, to := slices.Concat(union.Cols, scan.Cols), slices.Concat(union.Branches[i], twin.Cols)
+			restated := func(exprs []*algebra.Expr) []*algebra.Expr { return algebra.Substitute(exprs, from, algebra.Refs(to)) }
+			union.In[i], union.Branches[i] = algebra.Join(algebra.Inner, branch, algebra.Filter(twin, restated(filter)...), restated(own)), to
+		}
+		union.Cols, conds, changed = slices.Concat(union.Cols, scan.Cols), rest, true
+		return true
+	})
+	if changed {
+		*n = *joinAll(leaves, conds)
+	}
+	return changed
+}
+
+// distributeAggregate runs the first step of an aggregate over UNION ALL in each branch.
+func distributeAggregate(q *algebra.Query, n *algebra.Node) bool {
+	if n.Op != algebra.OpAggregate || !spansSites(n.In[0]) || all(n.In[0].In, aggregated) {
+		return false
+	}
+	union, split := n.In[0], SplitAggregate(q, n)
+	if split == nil || split.Keeps.Empty() || !all(algebra.Refs(split.Keeps.List()), q.Plain) {
+		return false
+	}
+	first := split.Partial(nil, split.Keeps.List())
+	for i, branch := range union.In {
+		step := first.With(branch)
+		step.Exprs = algebra.Substitute(first.Exprs, union.Cols, algebra.Refs(union.Branches[i]))
+		step.Cols = q.DefineAll(algebra.Refs(first.Cols))
+		union.In[i], union.Branches[i] = step, step.Cols
+	}
+	union.Cols = first.Cols
+	*n = *split.Final().With(union)
+	return true
+}
+
+func aggregated(n *algebra.Node) bool {
+	for n.Op == algebra.OpProject || n.Op == algebra.OpFilter {
+		n = n.In[0]
+	}
+	return n.Op == algebra.OpAggregate
+}
