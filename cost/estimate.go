@@ -60,6 +60,7 @@ type column struct {
 	domain   float64 // distinct values within bounds before any filter
 	bounds   Range
 	width    float64 // compressed bytes of a value that has no bounds
+	vague    bool    // a filter left too few sampled rows to tell where in bounds its values lie
 	total    bool    // an aggregate made it
 	// Joins make a column equal to those of other tables. Of these, origin is the smallest and carrier the largest.
 	origin, carrier *origin

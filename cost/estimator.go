@@ -137,6 +137,9 @@ func (t *Estimator) scan(n *algebra.Node, conds []*algebra.Expr) *Estimate {
 		for i, r := range stats.Ranges {
 			e.cols[i].narrow(r)
 		}
+		for i := range e.cols {
+			e.cols[i].vague = stats.Ranges == nil
+		}
 	}
 	if len(e.cols) > 0 {
 		e.cols[0].origin.kept = e.Rows

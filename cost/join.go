@@ -72,7 +72,7 @@ func (e *Estimate) equate(k joinKey, l, r *Estimate) {
 		if side.Kind == algebra.KindColumn {
 			e.update(side.Col, func(c *column) {
 				c.narrow(a.bounds)
-				c.distinct, c.origin, c.carrier = min(c.distinct, common), a.origin, a.carrier
+				c.distinct, c.origin, c.carrier, c.vague = min(c.distinct, common), a.origin, a.carrier, false
 			})
 		}
 	}
@@ -122,6 +122,10 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 		_, bShare := b.bounds.overlap(a.bounds)
 		// Filters on the two sides are taken to be independent, so the domain counts and not what is left of it.
 		domain := max(1, a.domain*aShare, b.domain*bShare)
+		if a.vague || b.vague {
+			// People filter for values that occur on the other side.
+			aShare, bShare, domain = 1, 1, max(min(a.domain, b.domain), min(a.distinct, b.distinct))
+		}
 		if k.nullSafe {
 			// These joins come from subqueries, where one side's keys were drawn from the other's.
 			aShare, bShare, domain = 1, 1, max(a.distinct, b.distinct)

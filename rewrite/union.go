@@ -13,9 +13,11 @@ func Distribute(q *algebra.Query) {
 		q.Walk(func(n *algebra.Node) { changed = rule(q, n) || changed })
 		return changed
 	}
-	joins := visit(distributeJoins)
-	if aggregates := visit(distributeAggregate); joins || aggregates {
+	if visit(distributeJoins) {
+		pushAll(q, false)
 		prune(q)
+	}
+	if visit(distributeAggregate) {
 		q.Walk(absorbProjection)
 	}
 }
@@ -45,22 +47,22 @@ func distributeJoins(q *algebra.Query, n *algebra.Node) (changed bool) {
 		return false
 	}
 	union := leaves[u]
-	leaves = slices.DeleteFunc(leaves, func(leaf *algebra.Node) bool {
-		scan, filter, ok := leaf.FilteredScan()
-		if !ok || len(filter) == 0 || !scan.Source.Table || !all(filter, harmless) {
+	leaves = slices.DeleteFunc(leaves, func(scan *algebra.Node) bool {
+		if scan.Op != algebra.OpScan || !scan.Source.Table {
 			return false
 		}
-		both := union.Output().With(scan.Cols...)
-		own, rest := partition(conds, func(c *algebra.Expr) bool { return algebra.Used(c).Overlaps(leaf.Output()) })
-		if !slices.ContainsFunc(own, (*algebra.Expr).IsEquality) || !all(own, harmless) || !both.Covers(algebra.Used(own...)) {
+		cols := scan.Output()
+		own, rest := partition(conds, func(c *algebra.Expr) bool { return algebra.Used(c).Overlaps(cols) })
+		filter, links := partition(own, func(c *algebra.Expr) bool { return cols.Covers(algebra.Used(c)) })
+		if len(filter) == 0 || !slices.ContainsFunc(links, (*algebra.Expr).IsEquality) || !all(own, harmless) ||
+			!cols.With(union.Cols...).Covers(algebra.Used(own...)) {
 			return false
 		}
 		for i, branch := range union.In {
 			twin := scan.With()
 			twin.Cols = q.DefineAll(algebra.Refs(scan.Cols))
 			from, to := slices.Concat(union.Cols, scan.Cols), slices.Concat(union.Branches[i], twin.Cols)
-			restated := func(exprs []*algebra.Expr) []*algebra.Expr { return algebra.Substitute(exprs, from, algebra.Refs(to)) }
-			union.In[i], union.Branches[i] = algebra.Join(algebra.Inner, branch, algebra.Filter(twin, restated(filter)...), restated(own)), to
+			union.In[i], union.Branches[i] = algebra.Join(algebra.Inner, branch, twin, algebra.Substitute(own, from, algebra.Refs(to))), to
 		}
 		union.Cols, conds, changed = slices.Concat(union.Cols, scan.Cols), rest, true
 		return true

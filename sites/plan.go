@@ -13,6 +13,8 @@ type plan struct {
 	site algebra.Site
 	work float64 // summed over the whole tree
 	wait float64 // latency along the longest chain of transfers
+	// keep is what a shared subquery below will cost to hold if this plan is cut from its other readers.
+	keep float64
 
 	est  *cost.Estimate // of the rows before any early aggregation
 	rows float64
@@ -77,6 +79,7 @@ func (s *search) price(n *algebra.Node, site algebra.Site, est *cost.Estimate, i
 	rows := make([]float64, len(in))
 	for i, child := range in {
 		p.work, p.wait, p.flags, rows[i] = p.work+child.work, max(p.wait, child.wait), p.flags|child.flags, child.rows
+		p.keep = max(p.keep, child.keep)
 		if child.flags&partial != 0 && n.Op != algebra.OpAggregate {
 			p.shrink *= child.shrink
 		}

@@ -129,6 +129,7 @@ func (s *search) leaf(n *algebra.Node) (o options) {
 		reader.Shared = home.node.Shared
 		p := s.price(reader, home.site, est).build(reader)
 		p.wait, p.flags = home.wait, home.flags&^(moved|arrived) // run adds the work, once
+		p.keep = s.Model.Keep(est.Volume(est.Rows, n.Shared.Cols))
 		return options{p}
 	}
 	for _, site := range s.sites {
