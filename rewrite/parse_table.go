@@ -122,10 +122,7 @@ func (p *parser) tableFunction(t *tableSyntax, left *algebra.Node, sc *scope) re
 			name, s = s.Left.Names[0], s.Right
 		}
 		args = append(args, named(name, p.expr(s, sc)))
-		for s.Class == "CAST" {
-			s = s.Child
-		}
-		texts = append(texts, s.Literal.Text)
+		texts = append(texts, literalText(s))
 	}
 	if source := p.catalog.Remote(f.Function, texts); source != nil && t.Ordinality == "" {
 		return p.scan(source)
@@ -152,6 +149,13 @@ func (p *parser) tableFunction(t *tableSyntax, left *algebra.Node, sc *scope) re
 		source.Site = algebra.Client
 	}
 	return p.scan(source)
+}
+
+func literalText(s *exprSyntax) string {
+	for s.Class == "CAST" {
+		s = s.Child
+	}
+	return s.Literal.Text
 }
 
 var joinKinds = map[string]algebra.JoinKind{
