@@ -124,3 +124,12 @@ func guards(n *algebra.Node) bool {
 	}
 	return slices.ContainsFunc(n.In, guards)
 }
+
+// Rerunnable reports whether running part of q and then starting again changes nothing that the user could see.
+func Rerunnable(q *algebra.Query) bool {
+	ok := true
+	q.Walk(func(n *algebra.Node) {
+		ok = ok && Deterministic(n.With()) && (n.Op != algebra.OpScan || n.Source.Site != algebra.Client || n.Source.Table || n.Source.File())
+	})
+	return ok
+}

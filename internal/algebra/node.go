@@ -4,7 +4,10 @@
 // so moving an operator never renames anything. An operator lists only the columns that it adds.
 package algebra
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Col identifies a column within one Query.
 type Col uint32
@@ -84,6 +87,11 @@ type Source struct {
 	Function string   // the table function, if it is one
 	Rows     float64  // counted, or estimated
 	Table    bool     // a stored table, which is cheap to read again and gives the same rows
+}
+
+// File reports whether s reads files.
+func (s *Source) File() bool {
+	return strings.HasPrefix(s.Function, "read_") || s.Function == "parquet_scan"
 }
 
 // A Shared is a subquery that is computed once and read several times.

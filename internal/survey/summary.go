@@ -1,10 +1,12 @@
 package survey
 
 import (
+	"context"
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -133,4 +135,12 @@ func number(v driver.Value) float64 {
 		return v
 	}
 	return math.NaN()
+}
+
+// Matches reports whether a sample's columns have the types that the table has. A filter would not bind otherwise.
+func Matches(ctx context.Context, sample *duck.Relation, s *algebra.Source) bool {
+	columns, err := sample.Columns(ctx)
+	return err == nil && slices.EqualFunc(columns, s.Columns, func(got duck.Column, want algebra.Column) bool {
+		return got.Type == want.Type || !scalar(want)
+	})
 }
