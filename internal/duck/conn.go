@@ -116,6 +116,7 @@ func (c *Conn) PrepareStmt(ctx context.Context, sql string) (*duckdb.Stmt, error
 // RunStmt is Run for a statement prepared on this connection.
 func (c *Conn) RunStmt(ctx context.Context, stmt *duckdb.Stmt, args []driver.NamedValue, into *Relation) (changed int64, err error) {
 	err = c.interruptible(ctx, func() error {
+		mapping.ClearBindings(rawStmt(stmt)) // Else the last run's values would decide the parameters' types.
 		if err := stmt.Bind(args); err != nil {
 			return err
 		}
@@ -242,4 +243,16 @@ func resultColumns(result *mapping.Result) ([]Column, error) {
 		columns[i] = Column{mapping.ColumnName(result, mapping.IdxT(i)), text}
 	}
 	return columns, nil
+}
+
+// Split parses sql and returns how many statements DuckDB makes of it. It runs none, but
+// it does expand PRAGMAs, some of which read files.
+func (c *Conn) Split(sql string) (int, error) {
+	var statements mapping.ExtractedStatements
+	defer mapping.DestroyExtracted(&statements)
+	n := mapping.ExtractStatements(c.raw, sql, &statements)
+	if msg := mapping.ExtractStatementsError(statements); n == 0 && msg != "" {
+		return 0, NewError(msg)
+	}
+	return int(n), nil
 }

@@ -1,0 +1,179 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/hybridduck/hybridduck/remote/protocol"
+	"github.com/hybridduck/hybridduck/remote/transport"
+)
+
+// A Link describes the path to a site.
+type Link struct {
+	RTT time.Duration
+	// Up and Down are in bytes a second.
+	Up, Down float64
+}
+
+// What is assumed of a link until it has been measured, in bytes a second.
+const (
+	loopbackRate = 500e6 // QUIC's own cost is the limit
+	nearRate     = 110e6 // gigabit Ethernet
+	farRate      = 5e6
+
+	nearRTT = 2 * time.Millisecond
+	// packBelow is the rate under which packing saves more time than it takes.
+	packBelow = 200e6
+)
+
+// Link returns the current estimate, without waiting.
+func (c *Client) Link() Link {
+	c.mu.Lock()
+	conn := c.conn
+	c.mu.Unlock()
+	if conn == nil {
+		return Link{RTT: 50 * time.Millisecond, Up: farRate, Down: farRate}
+	}
+	return conn.link()
+}
+
+// A connection is one logged-in QUIC connection.
+type connection struct {
+	*transport.Conn
+	client   *Client
+	boot, id uint64
+	writes   atomic.Uint64 // the last write number
+	loopback bool
+	down     protocol.Meter
+	up       atomic.Int64 // as the site last reported it
+	users    atomic.Int64 // open statements and transactions
+}
+
+func newConnection(client *Client, raw *transport.Conn) *connection {
+	c := &connection{Conn: raw, client: client}
+	peer, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
+	c.loopback = peer.Addr().IsLoopback()
+	c.down.Received = func() uint64 { return raw.ConnectionStats().BytesReceived }
+	return c
+}
+
+func (c *connection) link() Link {
+	rtt, assumed := c.ConnectionStats().MinRTT, farRate
+	if rtt < nearRTT && c.loopback {
+		return Link{rtt, loopbackRate, loopbackRate}
+	} else if rtt < nearRTT {
+		assumed = nearRate
+	}
+	return Link{rtt, cmp.Or(float64(c.up.Load()), assumed), cmp.Or(c.down.Rate(), assumed)}
+}
+
+func (c *connection) lost(cause error) error {
+	if c.client.ctx.Err() != nil {
+		cause = errClientClosed
+	}
+	return &lostError{c.client.Addr(), cause}
+}
+
+func (c *connection) openStream(ctx context.Context) (*quic.Stream, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, unsentError{err}
+	}
+	stream, err := c.OpenStreamSync(ctx)
+	if err != nil {
+		return nil, unsentError{cmp.Or(ctx.Err(), c.lost(err))}
+	}
+	return stream, nil
+}
+
+func reset(s *quic.Stream, code quic.StreamErrorCode) {
+	s.CancelRead(code)
+	s.CancelWrite(code)
+}
+
+// request sends one frame on a stream of its own, and waits for the End.
+func (c *connection) request(ctx context.Context, kind protocol.Kind, m protocol.Message) (end protocol.End, err error) {
+	frame, err := protocol.Append(nil, kind, 0, m, false)
+	if err != nil {
+		return end, unsentError{err}
+	}
+	stream, err := c.openStream(ctx)
+	if err != nil {
+		return end, err
+	}
+	defer stream.CancelRead(transport.Abandoned)
+	defer context.AfterFunc(ctx, func() { reset(stream, transport.Cancelled) })()
+	in := protocol.NewReader(stream)
+	defer in.Release()
+	if err = transport.Write(stream, frame); err == nil {
+		_ = stream.Close() // The reply tells how it went.
+	}
+	for err == nil {
+		var f protocol.Frame
+		if f, err = in.Next(); err != nil {
+			break
+		}
+		switch {
+		case f.Kind == protocol.KindWelcome && kind == protocol.KindHello:
+			var welcome protocol.Welcome
+			err = f.Decode(&welcome)
+			c.boot, c.id = welcome.Boot, welcome.Conn
+		case f.Kind == protocol.KindCatalog:
+			_, err = c.client.receiveCatalog(c.boot, f)
+		case f.Kind == protocol.KindError:
+			return end, c.refusal(f, nil)
+		case f.Kind == protocol.KindEnd:
+			if err = f.Decode(&end); err == nil {
+				return end, nil
+			}
+		default:
+			err = protocol.ErrMalformed
+		}
+	}
+	return end, cmp.Or(ctx.Err(), c.lost(err))
+}
+
+// refusal reads an Error frame. After a refused token the connection is dropped, so that the next
+// dial asks for a new one.
+func (c *connection) refusal(f protocol.Frame, catalog *Catalog) error {
+	var e protocol.Error
+	if f.Decode(&e) == nil && e.Code == protocol.CodeUnauthorized {
+		_ = c.CloseWithError(0, "")
+	}
+	return siteError(c.client.Addr(), f, catalog)
+}
+
+// probe measures a distant link, down and then up. That also opens both congestion windows, so the
+// first real transfer starts at speed. If it fails, real transfers do the measuring.
+func (c *connection) probe() {
+	rtt := c.link().RTT
+	if rtt < nearRTT {
+		return
+	}
+	stream, err := c.OpenStream()
+	if err != nil {
+		return
+	}
+	defer reset(stream, transport.Abandoned)
+	stream.SetPriority(7, true)
+	in := protocol.NewReader(stream)
+	defer in.Release()
+	request, _ := protocol.Append(nil, protocol.KindProbe, 0, nil, false)
+	if transport.Write(stream, request) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
+		return
+	}
+	var end protocol.End
+	if f, err := in.Next(); err == nil && f.Kind == protocol.KindEnd && f.Decode(&end) == nil {
+		c.noteUpRate(end)
+	}
+}
+
+func (c *connection) noteUpRate(end protocol.End) {
+	if end.Rate > 0 {
+		c.up.Store(end.Rate)
+	}
+}

@@ -1,0 +1,136 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+const handshakeTimeout = 10 * time.Second
+
+// A Listener accepts connections on one port number, over UDP and through tunnels.
+type Listener struct {
+	tls      *tls.Config
+	udp      *net.UDPConn
+	tcp      net.Listener
+	quic     *quic.Transport
+	handle   func(*quic.Conn)
+	tunnels  chan struct{} // one element for each
+	ctx      context.Context
+	cancel   context.CancelFunc
+	routines sync.WaitGroup
+}
+
+// Listen calls handle, in a goroutine of its own, for each connection; handle returns when it has
+// ended. resetKey, if it is the same after a restart, tells old clients at once to connect again.
+func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTunnels int, handle func(*quic.Conn)) (*Listener, error) {
+	l := &Listener{tls: tlsConfig, handle: handle, tunnels: make(chan struct{}, maxTunnels)}
+	if err := l.bind(addr); err != nil {
+		return nil, err
+	}
+	l.quic = &quic.Transport{Conn: l.udp, StatelessResetKey: (*quic.StatelessResetKey)(&resetKey)}
+	direct, err := l.quic.Listen(withALPN(tlsConfig, alpn), serverConfig())
+	if err != nil {
+		return nil, errors.Join(err, l.udp.Close(), l.tcp.Close())
+	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.routines.Go(func() {
+		for {
+			conn, err := direct.Accept(l.ctx)
+			if err != nil {
+				return
+			}
+			l.routines.Go(func() { handle(conn) })
+		}
+	})
+	l.routines.Go(l.acceptTunnels)
+	return l, nil
+}
+
+func serverConfig() *quic.Config {
+	// A client that has not logged in reads nothing away, so it can make the server hold only the first window.
+	c := config(8<<20, 16<<20, handshakeTimeout)
+	c.MaxConnectionReceiveWindow = 1 << 30
+	c.MaxIncomingStreams = MaxStreams
+	return c
+}
+
+// bind takes the same port for both protocols. For port 0 that can take a few tries.
+func (l *Listener) bind(addr string) error {
+	want, err := net.ResolveUDPAddr("udp", addr)
+	if err != nil {
+		return err
+	}
+	for try := 0; ; try++ {
+		if l.udp, err = net.ListenUDP("udp", want); err != nil {
+			return err
+		}
+		if l.tcp, err = net.Listen("tcp", l.udp.LocalAddr().String()); err == nil {
+			return nil
+		}
+		if err = errors.Join(err, l.udp.Close()); want.Port != 0 || try == 20 {
+			return err
+		}
+	}
+}
+
+// Addr returns the address that was bound.
+func (l *Listener) Addr() net.Addr { return l.udp.LocalAddr() }
+
+// Close drops every connection that is still open, and waits for the handlers.
+func (l *Listener) Close() error {
+	l.cancel()
+	err := errors.Join(l.tcp.Close(), l.quic.Close(), l.udp.Close())
+	l.routines.Wait()
+	return err
+}
+
+func (l *Listener) acceptTunnels() {
+	for {
+		conn, err := l.tcp.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // Out of file descriptors, most likely.
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		select {
+		case l.tunnels <- struct{}{}:
+			l.routines.Go(func() {
+				l.serveTunnel(conn)
+				<-l.tunnels
+			})
+		default:
+			_ = conn.Close()
+		}
+	}
+}
+
+// serveTunnel serves the one connection that a tunnel carries.
+func (l *Listener) serveTunnel(raw net.Conn) {
+	defer raw.Close()
+	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
+	defer cancel()
+	secure := tls.Server(raw, withALPN(l.tls, tunnelALPN))
+	if secure.HandshakeContext(ctx) != nil {
+		return
+	}
+	socket := newTunnel(secure)
+	t := &quic.Transport{Conn: socket}
+	release := func() { _, _ = socket.Close(), t.Close() }
+	defer release()
+	listener, err := t.Listen(withALPN(l.tls, alpn), serverConfig())
+	if err != nil {
+		return
+	}
+	if conn, err := listener.Accept(ctx); err == nil {
+		_ = listener.Close()
+		defer context.AfterFunc(l.ctx, release)()
+		l.handle(conn)
+	}
+}
