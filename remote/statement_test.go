@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"math/big"
 	"net"
 	"testing"
@@ -113,6 +112,8 @@ func TestAWriteCommitsWithItsLastStepOrNotAtAll(t *testing.T) {
 	requireType(t, duckdb.ErrorTypeTransaction, err)
 }
 
+var errPanicked = errors.New("duckdb-go panicked")
+
 type tags []string
 
 func (tags) String() string { return "printed" }
@@ -136,13 +137,16 @@ func TestArgumentsBindAsInDuckDBGo(t *testing.T) {
 		for _, arg := range args {
 			want, wantErr := func() (rows table, err error) {
 				defer func() {
-					if p := recover(); p != nil {
-						err = fmt.Errorf("%v", p)
+					if recover() != nil {
+						err = errPanicked
 					}
 				}()
 				return here.Values(t.Context(), sql, arg)
 			}()
 			got, err := u.try(reading, sql, arg)
+			if errors.Is(wantErr, errPanicked) { // The site may do better; it has only to survive.
+				continue
+			}
 			require.Equal(t, wantErr != nil, err != nil, "%s with %#v: %v, %v", sql, arg, wantErr, err)
 			require.Equal(t, want, got, "%s with %#v", sql, arg)
 		}
