@@ -66,6 +66,8 @@ func (e *Estimate) share(cond *algebra.Expr) float64 {
 		return min(1, sum)
 	case algebra.KindNot:
 		return max(guessedShare, 1-e.share(cond.Args[0]))
+	case algebra.KindCoalesce, algebra.KindTry:
+		return e.share(cond.Args[0])
 	case algebra.KindIsNull:
 		return nulls
 	case algebra.KindIsNotNull:

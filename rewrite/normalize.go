@@ -16,7 +16,6 @@ func Normalize(q *algebra.Query) {
 	pushAll(q, true)
 	prune(q)
 	q.Walk(func(n *algebra.Node) {
-		dropIdleFence(n)
 		absorbProjection(n)
 		pushLimit(n)
 	})
@@ -100,17 +99,6 @@ func rename(q *algebra.Query, renamed map[algebra.Col]algebra.Col) {
 			n.Shared.Cols = mapped(n.Shared.Cols, col)
 		}
 	})
-}
-
-// dropIdleFence removes a fence over a subquery that stayed shared, which no reader's condition can enter.
-func dropIdleFence(n *algebra.Node) {
-	if n.Op != algebra.OpFence {
-		return
-	}
-	in := n.In[0]
-	if in.Op == algebra.OpShared || in.Op == algebra.OpFilter && in.In[0].Op == algebra.OpShared {
-		*n = *in
-	}
 }
 
 // absorbProjection moves computed columns into the aggregate that reads them,

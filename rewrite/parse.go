@@ -37,7 +37,7 @@ func Parse(syntax string, catalog Catalog) (*algebra.Query, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{q: &algebra.Query{}, catalog: catalog, tables: map[string]*algebra.Source{}}
+	p := &parser{q: &algebra.Query{}, catalog: catalog, tables: map[string]*algebra.Source{}, clocks: map[string]*algebra.Expr{}}
 	if err := p.lookUpTables(root); err != nil {
 		return nil, err
 	}
@@ -51,6 +51,7 @@ type parser struct {
 	q       *algebra.Query
 	catalog Catalog
 	tables  map[string]*algebra.Source
+	clocks  map[string]*algebra.Expr
 	err     error
 }
 
@@ -172,8 +173,6 @@ func (p *parser) selection(s *querySyntax, names ctes) relation {
 	if s.Where != nil {
 		n = algebra.Filter(n, p.expr(s.Where, sc).Split(algebra.KindAnd)...)
 	}
-
-	n = keepNeededFences(n, algebra.Set{}, sc.fences)
 
 	outputs := p.exprs(s.Select, sc)
 	grouped := func(e *algebra.Expr) *algebra.Expr { return e }

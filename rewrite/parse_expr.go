@@ -215,11 +215,7 @@ func (p *parser) call(s *exprSyntax, sc *scope) *algebra.Expr {
 	case s.Catalog != "system" && s.Catalog != "":
 		p.fail("unknown function %s.%s", s.Catalog, name)
 	case len(s.Arguments) == 0 && slices.Contains(clocks, name):
-		value, typ, err := p.catalog.Fold(open + ")")
-		if err != nil {
-			p.fail("%s: %w", name, err)
-		}
-		return algebra.Cast(algebra.Literal(algebra.Quote(value)), typ)
+		return p.clock(open + ")")
 	case name == "cast_to_type" && len(s.Arguments) == 2 && hasKind(p.expr(s.Arguments[1].Expr, sc), isCollate):
 		p.fail("a nested value has a collation")
 	default:
@@ -272,6 +268,17 @@ func (p *parser) call(s *exprSyntax, sc *scope) *algebra.Expr {
 		e.Own &^= algebra.Fallible // if it fails, no choice of rows is to blame
 	}
 	return e
+}
+
+func (p *parser) clock(call string) *algebra.Expr {
+	if p.clocks[call] == nil {
+		value, typ, err := p.catalog.Fold(call)
+		if err != nil {
+			p.fail("%s: %w", call, err)
+		}
+		p.clocks[call] = algebra.Cast(algebra.Literal(algebra.Quote(value)), typ)
+	}
+	return p.clocks[call]
 }
 
 func isCollate(e *algebra.Expr) bool { return e.Kind == algebra.KindCollate }

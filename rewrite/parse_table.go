@@ -17,7 +17,6 @@ var generators = []string{"range", "generate_series", "unnest", "repeat", "json_
 type scope struct {
 	tables []binding
 	marks  []algebra.Col
-	fences []*algebra.Node
 	lambda []string // parameters of the enclosing lambdas
 }
 
@@ -93,10 +92,6 @@ func (p *parser) table(t *tableSyntax, sc *scope, names ctes) *algebra.Node {
 		}
 	default:
 		r = p.unknown("table", t.Type)
-	}
-	if guards(r.node) {
-		r.node = &algebra.Node{Op: algebra.OpFence, In: []*algebra.Node{r.node}}
-		sc.fences = append(sc.fences, r.node)
 	}
 	b.cols = r.cols
 	sc.tables = append(sc.tables, b)
@@ -189,7 +184,6 @@ func (p *parser) join(t *tableSyntax, sc *scope, names ctes) *algebra.Node {
 		}
 	}
 	sc.tables, sc.marks = append(sc.tables, both.tables...), append(sc.marks, both.marks...)
-	sc.fences = slices.Concat(sc.fences, left.fences, right.fences)
 	if r.Op == algebra.OpLateral && r.In[0] == l {
 		return r
 	}
@@ -204,27 +198,6 @@ func (p *parser) join(t *tableSyntax, sc *scope, names ctes) *algebra.Node {
 	if kind == algebra.Mark {
 		n.Cols = []algebra.Col{p.q.NewColumn(algebra.Column{Name: "found", Type: "BOOLEAN"})}
 		sc.marks = append(sc.marks, n.Cols[0])
-	}
-	return n
-}
-
-// keepNeededFences removes those of one SELECT's fences that no condition that can fail reads.
-func keepNeededFences(n *algebra.Node, risky algebra.Set, fences []*algebra.Node) *algebra.Node {
-	if slices.Contains(fences, n) {
-		if risky.Overlaps(n.Output()) {
-			return n
-		}
-		return n.In[0]
-	}
-	if len(fences) > 0 && (n.Op == algebra.OpFilter || n.Op == algebra.OpJoin || n.Op == algebra.OpLateral || n.Op == algebra.OpSample) {
-		for _, c := range n.Conds {
-			if c.Is(algebra.Fallible) {
-				risky = risky.WithUsed(c)
-			}
-		}
-		for i, in := range n.In {
-			n.In[i] = keepNeededFences(in, risky, fences)
-		}
 	}
 	return n
 }

@@ -11,6 +11,16 @@ func harmless(e *algebra.Expr) bool {
 	return !e.Is(algebra.Volatile | algebra.Pinned | algebra.Fallible)
 }
 
+func fallible(e *algebra.Expr) bool { return e.Is(algebra.Fallible) }
+
+// softened returns a condition that cannot fail, and holds wherever cond holds or fails.
+func softened(cond *algebra.Expr) *algebra.Expr {
+	if !fallible(cond) {
+		return cond
+	}
+	return algebra.Coalesce(algebra.Try(cond), algebra.Bool(true))
+}
+
 func contains(list []*algebra.Expr, e *algebra.Expr) bool { return slices.ContainsFunc(list, e.Same) }
 
 // unique drops repeated expressions.

@@ -197,7 +197,7 @@ func (p *printer) unary(n *algebra.Node, b *block, need algebra.Set) *block {
 			b.stage = computed
 		}
 	case algebra.OpFence:
-		return p.nest(b, need)
+		b.tail, b.stage = " OFFSET 0", sealed // DuckDB moves no condition through a limit
 	case algebra.OpProject, algebra.OpWindow, algebra.OpUnnest:
 		for i, text := range mapped(n.Exprs, b.sql) {
 			b.cols[n.Cols[i]] = text

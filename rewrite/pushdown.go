@@ -24,7 +24,7 @@ func (p pusher) push(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 		if len(stay) == 0 {
 			return p.push(n.In[0], slices.Concat(move, conds))
 		}
-		late, early := partition(conds, func(c *algebra.Expr) bool { return c.Is(algebra.Fallible) })
+		late, early := partition(conds, fallible)
 		return algebra.Filter(algebra.Filter(p.push(n.In[0], slices.Concat(move, early)), stay...), late...)
 	}
 
@@ -38,9 +38,9 @@ func (p pusher) push(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 	case algebra.OpSort:
 		down, conds = conds, nil
 	case algebra.OpFence:
-		conds, down = partition(conds, func(c *algebra.Expr) bool { return c.Is(algebra.Fallible) })
+		conds, down = partition(conds, fallible)
 	case algebra.OpUnnest, algebra.OpLateral:
-		down, conds = p.through(conds, n.In[0].Output(), nil, nil, n.In[0])
+		down, conds = p.through(conds, n.In[0].Output(), nil, nil)
 	case algebra.OpProject:
 		cols := n.In[0].Output()
 		for i, e := range n.Exprs {
@@ -48,10 +48,10 @@ func (p pusher) push(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 				cols = cols.With(n.Cols[i])
 			}
 		}
-		down, conds = p.through(conds, cols, n.Cols, n.Exprs, n.In[0])
+		down, conds = p.through(conds, cols, n.Cols, n.Exprs)
 	case algebra.OpAggregate:
 		if cols := p.alwaysGrouped(n); !cols.Empty() {
-			down, conds = p.through(conds, cols, n.Cols[:n.Count], n.Groups(), n.In[0])
+			down, conds = p.through(conds, cols, n.Cols[:n.Count], n.Groups())
 		}
 	case algebra.OpSetOp:
 		return p.setOp(n, conds)
@@ -64,7 +64,7 @@ func (p pusher) push(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 
 // through splits conds into those that can be tested below an operator that hands on the columns
 // in passes, restated by replacing cols with defs, and those that must still be tested above it.
-func (p pusher) through(conds []*algebra.Expr, passes algebra.Set, cols []algebra.Col, defs []*algebra.Expr, below *algebra.Node) (down, stay []*algebra.Expr) {
+func (p pusher) through(conds []*algebra.Expr, passes algebra.Set, cols []algebra.Col, defs []*algebra.Expr) (down, stay []*algebra.Expr) {
 	for _, c := range conds {
 		whole := passes.Covers(algebra.Used(c))
 		part := c
@@ -76,13 +76,11 @@ func (p pusher) through(conds []*algebra.Expr, passes algebra.Set, cols []algebr
 		}
 		switch {
 		case part == nil || size(part) > max(maxInlined, size(c)):
-		case whole && (!part.Is(algebra.Fallible) || !guards(below)):
+		case whole:
 			down = append(down, factor(part)...)
 			continue
 		default:
-			if part = implied(part, algebra.Used(part)); part != nil {
-				down = append(down, factor(part)...)
-			}
+			down = append(down, factor(softened(part))...)
 		}
 		stay = append(stay, c)
 	}
@@ -101,11 +99,8 @@ func (p pusher) alwaysGrouped(n *algebra.Node) (cols algebra.Set) {
 
 func (p pusher) setOp(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 	down, stay := partition(conds, func(c *algebra.Expr) bool {
-		if n.Clause == algebra.UnionAll {
-			return !c.Is(algebra.Fallible) || !guards(n)
-		}
-		// Equal rows must pass or fail together.
-		return harmless(c) && all(algebra.Refs(algebra.Used(c).List()), p.q.Plain)
+		// Where rows are compared, equal ones must pass or fail together.
+		return n.Clause == algebra.UnionAll || harmless(c) && all(algebra.Refs(algebra.Used(c).List()), p.q.Plain)
 	})
 	for i, in := range n.In {
 		n.In[i] = p.push(in, algebra.Substitute(down, n.Cols, algebra.Refs(n.Branches[i])))
@@ -127,9 +122,12 @@ func (p pusher) join(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 		return p.innerJoins(n, conds)
 	}
 
-	var toLeft, toRight []*algebra.Expr
+	var toLeft, toRight, held []*algebra.Expr
+	if n.Join == algebra.Semi || n.Join == algebra.Anti {
+		conds, held = p.hold(conds, nil)
+	}
 	if n.Join.Dependent() {
-		toLeft, conds = p.through(conds, left, nil, nil, oneRow())
+		toLeft, conds = p.through(conds, left, nil, nil)
 	}
 	if n.Join == algebra.Left || n.Join == algebra.Semi || n.Join == algebra.Anti {
 		var own []*algebra.Expr
@@ -144,7 +142,33 @@ func (p pusher) join(n *algebra.Node, conds []*algebra.Expr) *algebra.Node {
 		}
 	}
 	n.In[0], n.In[1] = p.push(n.In[0], toLeft), p.push(n.In[1], toRight)
-	return algebra.Filter(n, conds...)
+	return fenced(algebra.Filter(n, conds...), held)
+}
+
+// hold deals with the conditions that can fail as they reach joins that may be all that keeps bad values from them.
+// A careful query holds them above the joins, and sends on forms that cannot fail. Keys between leaves always go on.
+func (p pusher) hold(conds []*algebra.Expr, leaves []*algebra.Node) (onward, held []*algebra.Expr) {
+	for _, c := range conds {
+		isKey := c.IsEquality() && len(leaves) > 0 && !slices.ContainsFunc(leaves, func(leaf *algebra.Node) bool {
+			return leaf.Output().Covers(algebra.Used(c))
+		})
+		switch {
+		case !fallible(c) || isKey:
+		case p.q.Careful:
+			held, c = append(held, c), softened(c)
+		default:
+			p.q.Speculative = true
+		}
+		onward = append(onward, c)
+	}
+	return onward, held
+}
+
+func fenced(n *algebra.Node, held []*algebra.Expr) *algebra.Node {
+	if len(held) == 0 {
+		return n
+	}
+	return algebra.Filter(&algebra.Node{Op: algebra.OpFence, In: []*algebra.Node{n}}, held...)
 }
 
 // resolveMark turns a mark join into a semi or anti join if one of conds fixes the mark.
@@ -193,11 +217,11 @@ func (p pusher) innerJoins(n *algebra.Node, conds []*algebra.Expr) *algebra.Node
 		return p.push(algebra.Filter(n, fixed...), conds)
 	}
 	leaves, own := flatten(n)
-	conds = slices.Concat(own, conds)
+	conds, held := p.hold(slices.Concat(own, conds), leaves)
 	conds = unique(slices.Concat(conds, p.transitive(conds)))
 	for i, leaf := range leaves {
 		var down []*algebra.Expr
-		down, conds = p.through(conds, leaf.Output(), nil, nil, oneRow())
+		down, conds = p.through(conds, leaf.Output(), nil, nil)
 		// An equality with another input also turns this one's left joins into inner joins.
 		for _, c := range conds {
 			if c.Kind == algebra.KindCompare && c.Name == algebra.Equal {
@@ -206,7 +230,7 @@ func (p pusher) innerJoins(n *algebra.Node, conds []*algebra.Expr) *algebra.Node
 		}
 		leaves[i] = p.push(leaf, down)
 	}
-	return joinAll(leaves, conds)
+	return fenced(joinAll(leaves, conds), held)
 }
 
 // tighten makes inner joins of the left joins at the top of n whose padded rows cond would reject.

@@ -112,19 +112,6 @@ func Repeatable(n *algebra.Node) bool {
 	return ok
 }
 
-// guards reports whether a join in n may be what keeps bad values from an expression above it.
-func guards(n *algebra.Node) bool {
-	switch {
-	case n.Op == algebra.OpShared:
-		return guards(n.Shared.Body)
-	case n.Op == algebra.OpFilter && n.In[0].Op == algebra.OpJoin, n.Op == algebra.OpFence:
-		return true
-	case n.Op == algebra.OpJoin && len(n.Conds) > 0 && (n.Join == algebra.Inner || n.Join == algebra.Semi || n.Join == algebra.Anti):
-		return true
-	}
-	return slices.ContainsFunc(n.In, guards)
-}
-
 // Rerunnable reports whether running part of q and then starting again changes nothing that the user could see.
 func Rerunnable(q *algebra.Query) bool {
 	ok := true

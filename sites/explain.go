@@ -94,7 +94,7 @@ func (e *explainer) figures(n *algebra.Node) string {
 }
 
 var operatorNames = map[algebra.Op]string{
-	algebra.OpValues: "Values", algebra.OpWorking: "Previous step", algebra.OpFence: "Subquery", algebra.OpProject: "Compute",
+	algebra.OpValues: "Values", algebra.OpWorking: "Previous step", algebra.OpFence: "Fence", algebra.OpProject: "Compute",
 	algebra.OpWindow: "Window", algebra.OpUnnest: "Unnest", algebra.OpLateral: "Lateral", algebra.OpDistinct: "Distinct on",
 }
 

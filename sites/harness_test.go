@@ -34,6 +34,7 @@ type world struct {
 	siteOf    func(table string) algebra.Site
 	summaries map[string]*survey.Summary
 	inputs    int
+	careful   bool
 }
 
 func newWorld(t testing.TB, dsn, setup string) *world {
@@ -104,6 +105,7 @@ func (w *world) prepare(query string, placement sites.Placement) (*algebra.Query
 	w.t.Helper()
 	q, err := w.parse(query)
 	require.NoError(w.t, err, query)
+	q.Careful = w.careful
 	rewrite.Normalize(q)
 	if placement == sites.Cost {
 		rewrite.Distribute(q)

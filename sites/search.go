@@ -18,8 +18,6 @@ type Options struct {
 	Target algebra.Site
 	// KeepLocal forbids sending anything derived from the client's data, but for the result itself.
 	KeepLocal bool
-	// Careful forbids evaluating an expression that can fail on rows that a join would have dropped.
-	Careful bool
 	// FixedOrder makes the Cost placement choose only sites: the joins stay in the query's order and no reducer is tried.
 	FixedOrder bool
 }
@@ -28,8 +26,6 @@ type Options struct {
 type Tree struct {
 	Query   *algebra.Query
 	Seconds float64 // estimated
-	// Speculative is set if an error may come from the plan and not the query. A Careful search then settles it.
-	Speculative bool
 }
 
 // Search chooses how to run q, which must be normalized.
@@ -40,8 +36,8 @@ func Search(q *algebra.Query, o Options) (*Tree, error) {
 		return nil, errors.New("no site can run it")
 	}
 	placed := *q
-	placed.Root = best.node
-	return &Tree{Query: &placed, Seconds: best.total(), Speculative: best.flags&speculative != 0}, nil
+	placed.Root, placed.Speculative = best.node, q.Speculative || best.flags&speculative != 0
+	return &Tree{Query: &placed, Seconds: best.total()}, nil
 }
 
 type search struct {
@@ -192,7 +188,7 @@ func (s *search) operator(n *algebra.Node, need algebra.Set) (o options) {
 
 // split returns the two steps of an aggregate, if it has them and they are allowed.
 func (s *search) split(n *algebra.Node) *rewrite.Split {
-	if split := rewrite.SplitAggregate(s.q, n); split != nil && (!split.Fallible || !s.Careful) {
+	if split := rewrite.SplitAggregate(s.q, n); split != nil && (!split.Fallible || !s.q.Careful) {
 		return split
 	}
 	return nil

@@ -33,7 +33,7 @@ const (
 	OpWorking             // the rows that the enclosing OpRecursive made last; as OpShared
 	OpFilter              // Conds
 	OpProject             // adds Cols, defined by Exprs
-	OpFence               // keeps conditions that can fail from the rows that its input filters out
+	OpFence               // keeps the conditions above it from the rows that its input drops
 	OpWindow              // as OpProject, with window functions
 	OpUnnest              // as OpProject, with unnest
 	OpLateral             // adds Cols, the output of the table function Exprs[0] for each row

@@ -19,6 +19,10 @@ type Query struct {
 	Result []Col
 	// Collated is set when a default collation applies to every string.
 	Collated bool
+	// Careful forbids evaluating an expression that can fail on rows that a join would have dropped.
+	Careful bool
+	// Speculative records that a rewrite did so. An error then proves nothing until a careful plan repeats it.
+	Speculative bool
 
 	columns []Column
 }
