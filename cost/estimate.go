@@ -88,16 +88,24 @@ func (e *Estimate) update(c algebra.Col, change func(*column)) {
 
 // thinned returns a copy of e with a random share of its rows.
 func (e *Estimate) thinned(share float64) *Estimate {
-	out := &Estimate{Rows: max(1, e.Rows*share), Key: e.Key, cols: slices.Clone(e.cols)}
-	if share >= 1 {
-		return out
+	return &Estimate{Rows: max(1, e.Rows*share), Key: e.Key, cols: thin(slices.Clone(e.cols), e.Rows, share)}
+}
+
+// thin lowers, in place, the distinct counts of columns that keep only a random share of their rows.
+func thin(cols []column, rows, share float64) []column {
+	if share < 1 {
+		missed := math.Log1p(-share)
+		for i := range cols {
+			c := &cols[i]
+			c.distinct = max(1, -c.distinct*math.Expm1(missed*max(1, rows/c.distinct)))
+		}
 	}
-	missed := math.Log1p(-share)
-	for i := range out.cols {
-		c := &out.cols[i]
-		c.distinct = max(1, -c.distinct*math.Expm1(missed*max(1, e.Rows/c.distinct)))
-	}
-	return out
+	return cols
+}
+
+// Only returns e without the columns that are not in keep.
+func (e *Estimate) Only(keep algebra.Set) *Estimate {
+	return &Estimate{Rows: e.Rows, Key: e.Key, cols: slices.DeleteFunc(slices.Clone(e.cols), func(c column) bool { return !keep.Has(c.id) })}
 }
 
 // narrow confines a column to bounds.

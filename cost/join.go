@@ -21,10 +21,16 @@ func join(n *algebra.Node, l, r *Estimate) *Estimate {
 		matched = min(1, matches/l.Rows*r.Groups(right)/r.Rows)
 	}
 
+	key := both.Key + both.hash(residual)
+	if n.Join != algebra.Inner {
+		key = l.Key + mix(r.Key, hashText(string(n.Join)), both.hash(n.Conds))
+	}
 	var out *Estimate
 	switch n.Join {
 	case algebra.Inner:
-		out = &Estimate{Rows: max(1, matches), cols: slices.Concat(l.thinned(matched).cols, r.thinned(matches/r.Rows).cols)}
+		out = &Estimate{Rows: max(1, matches), cols: both.cols}
+		thin(out.cols[:len(l.cols)], l.Rows, matched)
+		thin(out.cols[len(l.cols):], r.Rows, matches/r.Rows)
 	case algebra.Semi:
 		out = l.thinned(matched)
 	case algebra.Anti:
@@ -40,10 +46,7 @@ func join(n *algebra.Node, l, r *Estimate) *Estimate {
 	for _, id := range n.Cols {
 		out.cols = append(out.cols, column{id: id, distinct: 2, domain: 2, width: 1})
 	}
-	out.Key = both.Key + both.hash(residual)
-	if n.Join != algebra.Inner {
-		out.Key = l.Key + mix(r.Key, hashText(string(n.Join)), both.hash(n.Conds))
-	}
+	out.Key = key
 	if n.Join == algebra.Inner || n.Join == algebra.Semi {
 		for _, k := range keys {
 			out.equate(k, l, r)
@@ -156,4 +159,10 @@ func ManyToMany(conds []*algebra.Expr, l, r *Estimate) bool {
 	return slices.ContainsFunc(keys, func(k joinKey) bool {
 		return l.Rows > often*l.value(k.left).distinct && r.Rows > often*r.value(k.right).distinct
 	})
+}
+
+// Matching estimates the share of e's rows that match one of a set of distinct keys.
+func (e *Estimate) Matching(conds []*algebra.Expr, keys *Estimate) float64 {
+	pairs, _ := joinKeys(conds, e, keys)
+	return keys.Rows * keySelectivity(pairs, e, keys)
 }

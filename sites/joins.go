@@ -128,7 +128,7 @@ func (b *block) join(l, r mask) {
 	left, right := b.prepare(l), b.prepare(r)
 	sub := b.subsets[l|r]
 	if sub == nil {
-		sub = &subset{est: b.estimate(st, left.est, right.est)}
+		sub = &subset{est: b.estimate(st, left.est, right.est).Only(b.live(l|r, b.need))}
 		b.subsets[l|r] = sub
 	}
 	for _, x := range left.ready {

@@ -53,34 +53,28 @@ func (s *search) ship(o *options, p *plan, to algebra.Site, c cargo) {
 	}
 	// Taking the most selective first leaves the others little to gain, so few are paid for.
 	type candidate struct {
-		join   *algebra.Node
-		keys   *plan
-		rows   float64
-		source mask
+		reducer
+		kept float64
 	}
 	var candidates []candidate
 	for _, r := range c.reducers {
-		join := algebra.Join(algebra.Inner, nil, nil, r.conds)
-		join.Why = "keeps the rows that can match"
-		rows := s.Estimator.Apply(join, p.est, r.keys.est).Rows
-		if rows > p.est.Rows*0.9 {
-			continue
-		}
-		if keys := s.send(r.keys, p.site, r.keys.node.Cols, true); keys != nil && keys.work-r.keys.work < best.work-p.work {
-			candidates = append(candidates, candidate{join, keys, rows, r.source})
+		if kept := p.est.Matching(r.conds, r.keys.est); kept < worthTrying {
+			candidates = append(candidates, candidate{r, kept})
 		}
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.rows, b.rows) })
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.kept, b.kept) })
 	var used mask // no unit's filter may be counted twice
 	for _, r := range candidates {
 		if used&r.source != 0 {
 			continue
 		}
-		est := s.Estimator.Apply(r.join, p.est, r.keys.est)
-		if est.Rows > p.est.Rows*0.9 {
+		keys := s.send(r.keys, p.site, r.keys.node.Cols, true)
+		if keys == nil || keys.work > best.work-p.work {
 			continue
 		}
-		reduced := s.apply(r.join, est, p, r.keys)
+		join := algebra.Join(algebra.Inner, nil, nil, r.conds)
+		join.Why = "keeps the rows that can match"
+		reduced := s.apply(join, s.Estimator.Apply(join, p.est, keys.est), p, keys)
 		if shipped := s.load(o, reduced, to, c); shipped != nil && shipped.total() < best.total() {
 			p, best, used = reduced, shipped, used|r.source
 		}
@@ -115,7 +109,7 @@ func (s *search) aggregateEarly(p *plan, c cargo) *plan {
 	n := c.split.Partial(nil, groups)
 	n.Why = "early, to send fewer rows"
 	est := s.Estimator.Apply(n, p.est)
-	if est.Rows > p.rows*0.9 {
+	if est.Rows > p.rows*worthTrying {
 		return nil
 	}
 	grouped := s.apply(n, est, p)
@@ -160,6 +154,9 @@ func (s *search) send(p *plan, to algebra.Site, cols []algebra.Col, unordered bo
 	}
 	return &out
 }
+
+// worthTrying is the largest share of its rows that a reducer may be expected to keep.
+const worthTrying = 0.9
 
 // minSortSaving is the fewest bytes that are worth one more operator.
 const minSortSaving = 2000
