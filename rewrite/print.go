@@ -17,6 +17,7 @@ type Fragment struct {
 	Names []string // of the result's columns; nil leaves them to DuckDB
 	// Input returns the FROM item that holds the rows of a transfer, or of a shared subquery that
 	// is computed outside the fragment, in columns c0, c1 and so on. It returns "" for any other node.
+	// If Input is nil, the whole tree is printed as if it were at one site.
 	Input func(*algebra.Node) string
 }
 
@@ -174,6 +175,8 @@ func (p *printer) block(n *algebra.Node, need algebra.Set) *block {
 		return p.values(n)
 	case algebra.OpShared, algebra.OpWorking:
 		return p.table(p.shared(n.Shared), n.Cols, n.Fields)
+	case algebra.OpTransfer:
+		return p.block(n.In[0], need)
 	case algebra.OpJoin:
 		return p.join(n, need)
 	case algebra.OpSetOp, algebra.OpRecursive:

@@ -22,6 +22,8 @@ type Fragment struct {
 
 	// wave orders the fragments: even at the client and odd at a site, each after those that it reads.
 	wave int
+	body *algebra.Node
+	cols []algebra.Col
 }
 
 // A Plan is a tree cut into fragments.
@@ -50,6 +52,11 @@ func (t *Tree) Cut(names []string, newInput func() int) *Plan {
 	slices.SortStableFunc(c.Fragments, func(a, b *Fragment) int { return a.wave - b.wave })
 	c.Fragments = append(c.Fragments, last)
 	return c.Plan
+}
+
+// Uncut returns the query that gives f's rows from the tables alone, in one DuckDB that holds them all.
+func (p *Plan) Uncut(f *Fragment) string {
+	return rewrite.SQL(p.Query, rewrite.Fragment{Root: f.body, Cols: f.cols})
 }
 
 type cutter struct {
@@ -98,7 +105,7 @@ func (c *cutter) source(n *algebra.Node) *Fragment {
 	switch {
 	case n.Op == algebra.OpTransfer:
 		if c.fragmentOf[n] == nil {
-			c.fragmentOf[n] = c.add(c.print(n.In[0], n.Cols, nil, n), n.In[0])
+			c.fragmentOf[n] = c.add(c.print(n.In[0], n.Cols, nil, n))
 		}
 		return c.fragmentOf[n]
 	case n.Op != algebra.OpShared:
@@ -109,14 +116,14 @@ func (c *cutter) source(n *algebra.Node) *Fragment {
 	case s.Body.Op == algebra.OpTransfer && slices.Equal(s.Body.Cols, s.Cols):
 		return c.source(s.Body)
 	case c.kept[s] == nil && c.owner(s).shared == s:
-		c.kept[s] = c.add(c.print(s.Body, s.Cols, nil, s.Body), s.Body)
+		c.kept[s] = c.add(c.print(s.Body, s.Cols, nil, s.Body))
 	}
 	return c.kept[s]
 }
 
 // print makes the fragment that computes body for the node end, which is the transfer above it or body itself.
 func (c *cutter) print(body *algebra.Node, cols []algebra.Col, names []string, end *algebra.Node) *Fragment {
-	f := &Fragment{Site: body.Site, To: end.Site, Rows: end.Rows, Bytes: end.Bytes, Key: end.Key}
+	f := &Fragment{Site: body.Site, To: end.Site, Rows: end.Rows, Bytes: end.Bytes, Key: end.Key, body: body, cols: cols}
 	if f.Site != algebra.Client {
 		f.wave = -1
 	}
@@ -139,9 +146,9 @@ func (c *cutter) print(body *algebra.Node, cols []algebra.Col, names []string, e
 }
 
 // add returns f, or an earlier fragment that delivers the same rows to the same place.
-func (c *cutter) add(f *Fragment, body *algebra.Node) *Fragment {
+func (c *cutter) add(f *Fragment) *Fragment {
 	for _, g := range c.Fragments {
-		if g.Site == f.Site && g.To == f.To && g.SQL == f.SQL && rewrite.Deterministic(body) {
+		if g.Site == f.Site && g.To == f.To && g.SQL == f.SQL && rewrite.Deterministic(f.body) {
 			return g
 		}
 	}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/duckdb/duckdb-go/v2"
@@ -15,6 +13,7 @@ import (
 	"github.com/hybridduck/hybridduck/cost"
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/rowset"
 	"github.com/hybridduck/hybridduck/internal/survey"
 	"github.com/hybridduck/hybridduck/rewrite"
 	"github.com/hybridduck/hybridduck/sites"
@@ -182,23 +181,6 @@ func (w *world) check(query string, o sites.Options) string {
 	text := plan.Explain(sites.Report{SiteName: siteName, HideEstimates: true})
 	got, _, err := w.run(plan)
 	require.NoError(w.t, err, "%s\n%s", query, text)
-	require.Equal(w.t, sortedRows(w.values(query)), sortedRows(got), "%s\n%s", query, text)
+	require.Equal(w.t, rowset.Sorted(w.values(query)), rowset.Sorted(got), "%s\n%s", query, text)
 	return text
-}
-
-// sortedRows prints rows with their Go types. Floats keep nine digits, since sums depend on their order.
-func sortedRows(rows [][]driver.Value) []string {
-	var out []string
-	for _, row := range rows {
-		var b strings.Builder
-		for _, v := range row {
-			if v != nil && reflect.TypeOf(v).Kind() == reflect.Float64 {
-				v = fmt.Sprintf("%.9g", v)
-			}
-			fmt.Fprintf(&b, "%T(%[1]v) ", v)
-		}
-		out = append(out, b.String())
-	}
-	slices.Sort(out)
-	return out
 }

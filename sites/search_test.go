@@ -11,6 +11,7 @@ import (
 
 	"github.com/hybridduck/hybridduck/cost"
 	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/rowset"
 	"github.com/hybridduck/hybridduck/sites"
 )
 
@@ -177,7 +178,7 @@ func TestOnlyASpeculativePlanFailsOnRowsThatAJoinDrops(t *testing.T) {
 		got, _, err := w.run(careful)
 		require.NoError(t, err, query)
 		// Plain DuckDB may itself cast before it joins.
-		require.Equal(t, sortedRows(w.values(strings.ReplaceAll(query, "v::INT", "TRY_CAST(v AS INT)"))), sortedRows(got), query)
+		require.Equal(t, rowset.Sorted(w.values(strings.ReplaceAll(query, "v::INT", "TRY_CAST(v AS INT)"))), rowset.Sorted(got), query)
 	}
 }
 

@@ -3,7 +3,6 @@ package survey
 import (
 	"context"
 	"database/sql/driver"
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -208,21 +207,4 @@ func (pr *probe) apply(r probeResult, stats cost.ScanStats) cost.ScanStats {
 		stats.Ranges[i] = cost.Range{Min: low - margin, Max: high + margin, Known: !math.IsNaN(high-low) && !math.IsInf(high-low, 0)}
 	}
 	return stats
-}
-
-// FunctionRows returns DuckDB's own estimate of the rows that a table function gives.
-func FunctionRows(ctx context.Context, conn *duck.Conn, s *algebra.Source) (rows float64, err error) {
-	result, err := conn.Values(ctx, "EXPLAIN (FORMAT json) FROM "+s.SQL)
-	if err != nil || len(result) == 0 {
-		return 0, err
-	}
-	var plan []struct {
-		Info struct {
-			Rows float64 `json:"Estimated Cardinality,string"`
-		} `json:"extra_info"`
-	}
-	if err := json.Unmarshal([]byte(fmt.Sprint(result[0][1])), &plan); err != nil || len(plan) == 0 {
-		return 0, err
-	}
-	return plan[0].Info.Rows, nil
 }
