@@ -219,7 +219,7 @@ func (g *guard) checkNames(ctx context.Context, conn *duck.Conn, ts tokens, dept
 			if opens := ts.at(i - 2).text; before == "(" && (opens == "as" || opens == "materialized") {
 				return refusal("%s is not allowed", strings.ToUpper(t.text))
 			}
-		case g.functions[name] && ts.at(i+1).text == "(" && before != "into" && before != "table":
+		case g.functions[name] && ts.at(i+1).text == "(" && !ts.namesTable(i):
 			if err := g.checkCall(ctx, conn, name, ts[i+2:], depth); err != nil {
 				return err
 			}
@@ -230,6 +230,16 @@ func (g *guard) checkNames(ctx context.Context, conn *duck.Conn, ts tokens, dept
 	}
 	return nil
 }
+
+// namesTable reports whether the name at i is a table's, so that a parenthesis after it lists columns.
+func (ts tokens) namesTable(i int) bool {
+	for ts.at(i-1).text == "." {
+		i -= 2
+	}
+	return beforeTableName[ts.at(i-1).text]
+}
+
+var beforeTableName = set("table into references exists")
 
 // checkCall lets through the few denied functions that are harmless with a constant argument.
 func (g *guard) checkCall(ctx context.Context, conn *duck.Conn, name string, args tokens, depth int) error {
