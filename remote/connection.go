@@ -109,7 +109,7 @@ func (c *connection) request(ctx context.Context, kind protocol.Kind, m protocol
 	defer context.AfterFunc(ctx, func() { reset(stream, transport.Cancelled) })()
 	in := protocol.NewReader(stream)
 	defer in.Release()
-	if err = transport.Write(stream, frame); err == nil {
+	if err = transport.Write(stream, frame, true); err == nil {
 		_ = stream.Close() // The reply tells how it went.
 	}
 	for err == nil {
@@ -163,7 +163,7 @@ func (c *connection) probe() {
 	in := protocol.NewReader(stream)
 	defer in.Release()
 	request, _ := protocol.Append(nil, protocol.KindProbe, 0, nil, false)
-	if transport.Write(stream, request) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
+	if transport.Write(stream, request, true) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
 		return
 	}
 	var end protocol.End

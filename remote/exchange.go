@@ -36,9 +36,9 @@ type exchange struct {
 
 // An uploadFrame is lent to the sender until written is signalled. The last of an upload is marked.
 type uploadFrame struct {
-	frame   []byte
-	written chan<- struct{}
-	last    bool
+	frame        []byte
+	written      chan<- struct{}
+	packed, last bool
 }
 
 func newExchange(st *Statement, conn *connection) *exchange {
@@ -160,7 +160,7 @@ func (x *exchange) send() {
 			}
 		}
 		x.allSent.Store(last && uploading == 0)
-		if next < len(steps) && transport.Write(x.stream, out) != nil {
+		if next < len(steps) && transport.Write(x.stream, out, true) != nil {
 			return
 		}
 		if next = len(steps); next > 0 {
@@ -177,7 +177,7 @@ func (x *exchange) send() {
 				uploading--
 				x.allSent.Store(last && uploading == 0)
 			}
-			writeErr := transport.Write(x.stream, u.frame)
+			writeErr := transport.Write(x.stream, u.frame, u.packed)
 			if u.written <- struct{}{}; writeErr != nil {
 				return
 			}
@@ -192,7 +192,7 @@ func (x *exchange) send() {
 func (x *exchange) startUpload(out []byte, step *Step) ([]byte, error) {
 	rows, exact := step.from.Cardinality()
 	if !exact && x.sent.Load() > 0 { // Its columns may depend on the answer to an earlier step.
-		if transport.Write(x.stream, out) != nil {
+		if transport.Write(x.stream, out, true) != nil {
 			<-x.ctx.Done()
 		}
 		out = out[:0]
@@ -227,7 +227,7 @@ func (x *exchange) upload(step *Step, packed bool, stats StepStats) error {
 	written := make(chan struct{}, 1)
 	lend := func(frame []byte, last bool) error {
 		select {
-		case x.uploads <- uploadFrame{frame, written, last}:
+		case x.uploads <- uploadFrame{frame, written, packed, last}:
 			<-written
 			stats.Sent += int64(len(frame))
 			return nil

@@ -63,7 +63,7 @@ DROP SCHEMA s CASCADE`, "\n") {
 			u.exec(sql)
 		}
 	}
-	require.NoError(t, u.Commit(t.Context()))
+	require.NoError(t, u.Rollback(t.Context()))
 	u.exec("CREATE TABLE t AS SELECT 'x' AS k, 1 AS v")
 	require.Equal(t, int64(1), u.value("SELECT x::BIGINT FROM (PIVOT t ON k USING sum(v))"))
 	u.exec("CHECKPOINT")

@@ -35,6 +35,9 @@ type Query struct {
 	Args []driver.NamedValue
 	// Last says that no step follows. A write outside a transaction commits with it.
 	Last bool
+	// Fragment promises a SELECT with no arguments and no PIVOT, whose column names do not matter.
+	// The site then plans it once instead of twice.
+	Fragment bool
 }
 
 // A Step is an upload or a query that has been issued.
@@ -93,13 +96,13 @@ func (st *Statement) Upload(n int, r *duck.Relation) *Step {
 
 // Keep runs q and keeps its result on the site as input n.
 func (st *Statement) Keep(n int, q Query) *Step {
-	return st.issue(&Step{}, &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last, To: protocol.ToInput, Input: n})
+	return st.issue(&Step{}, &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last, Fragment: q.Fragment, To: protocol.ToInput, Input: n})
 }
 
 // Query runs q and streams its rows into a relation, which is always finished. Nil discards the rows.
 // Results arrive in order, so issuing a later step spools this one.
 func (st *Statement) Query(q Query, into *duck.Relation) *Step {
-	m := &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last}
+	m := &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last, Fragment: q.Fragment}
 	if into == nil {
 		m.To = protocol.ToNowhere
 	}

@@ -16,8 +16,9 @@ import (
 // A Conn is a duckdb-go connection that can read and fill relations. It runs one statement at a time.
 type Conn struct {
 	*duckdb.Conn
-	raw mapping.Connection
-	id  identity
+	raw      mapping.Connection
+	id       identity
+	fragment *duckdb.Stmt
 
 	mu        sync.Mutex
 	ctx       context.Context // of the innermost Do
@@ -45,6 +46,10 @@ func Wrap(c *duckdb.Conn) (*Conn, error) {
 // Close closes the duckdb-go connection too.
 func (c *Conn) Close() error {
 	conns.CompareAndDelete(c.id, c)
+	if c.fragment != nil {
+		_ = c.fragment.Close() // It cannot fail.
+		c.fragment = nil
+	}
 	return c.Conn.Close()
 }
 
@@ -97,6 +102,21 @@ func (c *Conn) Run(ctx context.Context, sql string, args []driver.NamedValue, in
 	}
 	defer stmt.Close()
 	return c.RunStmt(ctx, stmt, args, into)
+}
+
+// RunFragment is Run for one SELECT that has no parameters and no PIVOT, and whose column names do not
+// matter: repeated ones are changed. DuckDB plans a prepared statement twice, and this one once.
+func (c *Conn) RunFragment(ctx context.Context, sql string, into *Relation) (err error) {
+	if c.fragment == nil {
+		if c.fragment, err = c.PrepareStmt(ctx, "FROM system.main.query($1)"); err != nil {
+			if into != nil {
+				into.Finish(err)
+			}
+			return err
+		}
+	}
+	_, err = c.RunStmt(ctx, c.fragment, []driver.NamedValue{{Ordinal: 1, Value: sql}}, into)
+	return err
 }
 
 // PrepareStmt is duckdb-go's PrepareContext under Do, and can be interrupted. DuckDB turns some

@@ -242,3 +242,19 @@ func TestUnwrapTyped(t *testing.T) {
 	require.Equal(t, 7, value)
 	require.Equal(t, duckdb.TYPE_SMALLINT, typ)
 }
+
+func TestFragmentsKeepOrderTypesAndErrors(t *testing.T) {
+	c := open(t)
+	for n := range 2 {
+		c.SetInput(1, relationOf(t, c, fmt.Sprintf("SELECT hash(range, %d), NULL FROM range(5000)", n)))
+		const sql = "WITH w AS (FROM hybridduck_input(1)) SELECT c0, c1, c0 FROM w ORDER BY c0 DESC"
+		got := NewRelation(Options{Columns: []Column{{"a", "UBIGINT"}, {"b", `"NULL"`}, {"a", "UBIGINT"}}})
+		require.NoError(t, c.RunFragment(t.Context(), sql, got))
+		rows, err := got.Values(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, query(t, c, sql), rows)
+	}
+	e, ok := errors.AsType[*duckdb.Error](c.RunFragment(t.Context(), "FROM missing", nil))
+	require.True(t, ok)
+	require.Equal(t, duckdb.ErrorTypeCatalog, e.Type)
+}

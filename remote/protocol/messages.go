@@ -116,6 +116,8 @@ type Query struct {
 	Input int
 	// Last ends the statement, and commits it if it is not part of a user's transaction.
 	Last bool
+	// Fragment allows duck.Conn.RunFragment.
+	Fragment bool
 }
 
 func (m *Query) code(c *coder) {
@@ -124,6 +126,7 @@ func (m *Query) code(c *coder) {
 	number(c, &m.To)
 	number(c, &m.Input)
 	c.flag(&m.Last)
+	c.flag(&m.Fragment)
 }
 
 // Columns precede the batches of a result.

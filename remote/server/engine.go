@@ -86,8 +86,8 @@ func (e *engine) setup(databases []Database, limits Limits) []string {
 	for _, d := range databases {
 		script = append(script, "ATTACH "+duck.QuoteString(d.Path)+" AS "+duck.QuoteName(d.Name)+" (TYPE duckdb)")
 	}
-	// DuckDB itself changes the last one around some forms of ALTER.
-	allowed := append(slices.Clone(protocol.Settings), "current_transaction_invalidation_policy")
+	// DuckDB itself changes the invalidation policy around some forms of ALTER.
+	allowed := append(slices.Clone(protocol.Settings), "current_transaction_invalidation_policy", "max_streaming_buffer_size")
 	return append(script,
 		"USE "+duck.QuoteName(e.names[0]),
 		"DETACH memory",
@@ -117,6 +117,10 @@ func (e *engine) connect() (*worker, error) {
 	conn, err := duck.Wrap(raw.(*duckdb.Conn))
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
+	}
+	// DuckDB gives out no row until this buffer is full. Smaller than this, it slows queries.
+	if _, err := conn.Run(context.Background(), "SET max_streaming_buffer_size = '1MB'", nil, nil); err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	return newWorker(conn, duck.QuoteName(e.names[0])+".main"), nil
 }

@@ -35,26 +35,26 @@ func (r *request) add(kind protocol.Kind, step int, m protocol.Message) {
 func (r *request) addCatalog(p *published) { r.add(protocol.KindCatalog, 0, &p.message) }
 
 // addFrame sends a large frame without copying it first.
-func (r *request) addFrame(frame []byte) error {
+func (r *request) addFrame(frame []byte, packed bool) error {
 	if len(r.out)+len(frame) < flushBytes {
 		r.out = append(r.out, frame...)
 	} else if r.flush() == nil {
-		r.write(frame)
+		r.write(frame, packed)
 	}
 	return r.outErr
 }
 
 func (r *request) flush() error {
 	if r.outErr == nil && len(r.out) > 0 {
-		r.write(r.out)
+		r.write(r.out, true)
 		r.out = r.out[:0]
 	}
 	return r.outErr
 }
 
-func (r *request) write(p []byte) {
+func (r *request) write(p []byte, ahead bool) {
 	r.server.metrics.bytesSent.Add(int64(len(p)))
-	r.outErr = transport.Write(r.stream, p)
+	r.outErr = transport.Write(r.stream, p, ahead)
 }
 
 // end finishes the stream, with an Error frame if err is not nil.

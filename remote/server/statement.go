@@ -171,7 +171,7 @@ func (st *statement) execute(t *transaction, index int, q *protocol.Query, end *
 	if err != nil {
 		return nil, err
 	}
-	if !p.cached {
+	if p.Stmt != nil && !p.cached {
 		defer p.Close()
 	}
 	if q.To == protocol.ToClient && !st.header.Write {
@@ -213,6 +213,9 @@ func (st *statement) prepare(t *transaction, q *protocol.Query) (*prepared, erro
 		w.SetInput(n, r)
 	}
 	t.ddl = t.ddl || p.class == classDDL
+	if q.Fragment && len(q.Args) == 0 && p.class == classRead && !p.marks {
+		return p, nil
+	}
 	return p, w.prepare(st.ctx, q.SQL, p)
 }
 
@@ -266,6 +269,9 @@ func (st *statement) runPrepared(w *worker, p *prepared, q *protocol.Query, into
 			}
 		}
 	}()
+	if p.Stmt == nil {
+		return 0, w.RunFragment(st.ctx, q.SQL, into)
+	}
 	return w.RunStmt(st.ctx, p.Stmt, q.Args, into)
 }
 
@@ -282,7 +288,7 @@ func (st *statement) send(index int, result *duck.Relation) (rows int64, err err
 	}
 	defer reader.Close()
 	return protocol.SendBatches(st.ctx, reader, index, st.header.Packed, func(frame []byte) error {
-		if err := st.addFrame(frame); err != nil || reader.Ready() {
+		if err := st.addFrame(frame, st.header.Packed); err != nil || reader.Ready() {
 			return err
 		}
 		return st.flush()

@@ -146,12 +146,14 @@ func dialOver(ctx context.Context, socket net.PacketConn, peer net.Addr, tlsConf
 	return &Conn{Conn: conn, release: release}, nil
 }
 
-// Write queues p and returns at once if the peer's window has room, so that the caller prepares the
-// next frame while this one is sent. Otherwise it waits.
-func Write(s *quic.Stream, p []byte) error {
-	err := s.TryWriteAll(p)
-	if errors.Is(err, quic.ErrWouldBlock) {
-		_, err = s.Write(p)
+// Write waits until p has been sent. With ahead, and room in the peer's window, it queues a copy and
+// returns at once, so that on a slow link the next frame is prepared while this one is sent.
+func Write(s *quic.Stream, p []byte, ahead bool) error {
+	if ahead {
+		if err := s.TryWriteAll(p); !errors.Is(err, quic.ErrWouldBlock) {
+			return err
+		}
 	}
+	_, err := s.Write(p)
 	return err
 }
