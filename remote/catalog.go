@@ -20,6 +20,7 @@ type Schema struct {
 	Tables    []Table
 	Types     []UserType
 	Sequences []string
+	Indexes   []string
 	Macros    []Macro
 }
 
@@ -35,6 +36,7 @@ type Table struct {
 type Column struct {
 	Name, Type string
 	Collation  string `json:",omitempty"`
+	Generated  bool   `json:",omitempty"`
 }
 
 // A UserType is a name for a type.

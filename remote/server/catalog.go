@@ -3,102 +3,143 @@ package server
 import (
 	"context"
 	"database/sql/driver"
-	"strings"
+	"encoding/json"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/sqltext"
 	"github.com/hybridduck/hybridduck/remote"
 )
 
-// loadCatalog describes the named databases, in that order, as conn sees them.
-func loadCatalog(ctx context.Context, conn *duck.Conn, names []string) (*remote.Catalog, error) {
-	type key struct{ database, schema, table string }
-	catalog := &remote.Catalog{Databases: make([]remote.Database, len(names))}
-	databases, schemas, tables := map[string]*remote.Database{}, map[key]*remote.Schema{}, map[key]*remote.Table{}
-	for i, name := range names {
-		catalog.Databases[i].Name, databases[name] = name, &catalog.Databases[i]
-	}
-	var err error
-	// each calls f with the schema and the remaining columns of each row that is in a served database.
-	each := func(columns, from string, f func(k key, row []driver.Value)) {
-		var rows [][]driver.Value
-		if err == nil {
-			rows, err = conn.Values(ctx, "SELECT database_name, schema_name, "+columns+" FROM system.main."+from)
-		}
-		for _, row := range rows {
-			if k := (key{database: row[0].(string), schema: row[1].(string)}); databases[k.database] != nil {
-				f(k, row[2:])
-			}
-		}
-	}
-	each("1", "duckdb_schemas()", func(k key, _ []driver.Value) {
-		databases[k.database].Schemas = append(databases[k.database].Schemas, remote.Schema{Name: k.schema})
-	})
-	for _, d := range catalog.Databases {
-		for i, s := range d.Schemas {
-			schemas[key{database: d.Name, schema: s.Name}] = &d.Schemas[i]
-		}
-	}
-	collated := map[key]string{}
-	each("table_name, coalesce(estimated_size, 0), sql", "duckdb_tables()", func(k key, row []driver.Value) {
-		schemas[k].Tables = append(schemas[k].Tables, remote.Table{Name: row[0].(string), Rows: row[1].(int64)})
-		if sql, _ := row[2].(string); strings.Contains(sql, " COLLATE ") {
-			collated[key{k.database, k.schema, row[0].(string)}] = sql
-		}
-	})
-	each("view_name", "duckdb_views() WHERE NOT internal", func(k key, row []driver.Value) {
-		schemas[k].Tables = append(schemas[k].Tables, remote.Table{Name: row[0].(string), View: true})
-	})
-	for k, s := range schemas {
-		for i, t := range s.Tables {
-			tables[key{k.database, k.schema, t.Name}] = &s.Tables[i]
-		}
-	}
-	each("table_name, column_name, data_type", "duckdb_columns() WHERE NOT internal", func(k key, row []driver.Value) {
-		k.table = row[0].(string)
-		name, _ := row[1].(string)
-		if typ, ok := row[2].(string); ok && tables[k] != nil {
-			tables[k].Columns = append(tables[k].Columns, remote.Column{Name: name, Type: typ})
-		}
-	})
-	each("sequence_name", "duckdb_sequences()", func(k key, row []driver.Value) {
-		schemas[k].Sequences = append(schemas[k].Sequences, row[0].(string))
-	})
-	each("function_name, function_type = 'table_macro'", "duckdb_functions() WHERE NOT internal GROUP BY ALL", func(k key, row []driver.Value) {
-		schemas[k].Macros = append(schemas[k].Macros, remote.Macro{Name: row[0].(string), Table: row[1].(bool)})
-	})
-	each("type_name", "duckdb_types() WHERE NOT internal", func(k key, row []driver.Value) {
-		name := row[0].(string)
-		path := duck.QuoteName(k.database) + "." + duck.QuoteName(k.schema) + "." + duck.QuoteName(name)
-		if rows, typeErr := conn.Values(ctx, "SELECT system.main.typeof(NULL::"+path+")"); typeErr == nil {
-			schemas[k].Types = append(schemas[k].Types, remote.UserType{Name: name, Type: rows[0][0].(string)})
-		}
-	})
-	for k, sql := range collated {
-		if err == nil {
-			err = readCollations(ctx, conn, sql, tables[k].Columns)
-		}
-	}
-	return catalog, err
+// A catalogReader fills a catalog from DuckDB's listings. After a failure it does nothing more.
+type catalogReader struct {
+	ctx     context.Context
+	conn    *duck.Conn
+	schemas map[int64]*schemaEntry // by oid; nested schemas are left out
+	err     error
 }
 
-// readCollations takes the columns' collations from their table's DDL, the only place that shows them.
-func readCollations(ctx context.Context, conn *duck.Conn, ddl string, columns []remote.Column) error {
-	ts, err := tokenize(ctx, conn, ddl)
-	column, depth := 0, 0
-	for i, t := range ts {
-		switch {
-		case t.text == "(" || t.text == "[":
-			depth++
-		case t.text == ")" || t.text == "]":
-			depth--
-		case depth == 1 && t.text == ",":
-			column++
-		case depth == 1 && t.text == "collate" && column < len(columns):
-			columns[column].Collation = ts.at(i + 1).name()
-			for j := i + 2; ts.at(j).text == "."; j += 2 {
-				columns[column].Collation += "." + ts.at(j+1).name()
+type schemaEntry struct {
+	remote.Schema
+	database string
+}
+
+func (s *schemaEntry) qualify(name string) string {
+	return duck.QuoteName(s.database) + "." + duck.QuoteName(s.Name) + "." + duck.QuoteName(name)
+}
+
+func (r *catalogReader) rows(sql string, args ...any) (rows [][]driver.Value) {
+	if r.err == nil {
+		rows, r.err = r.conn.Values(r.ctx, sql, args...)
+	}
+	return rows
+}
+
+// each calls f with the schema and the columns of each row of a listing that is in a served schema.
+func (r *catalogReader) each(columns, from string, f func(*schemaEntry, []driver.Value)) {
+	for _, row := range r.rows("SELECT schema_oid, " + columns + " FROM " + from) {
+		if oid, _ := row[0].(int64); r.schemas[oid] != nil {
+			f(r.schemas[oid], row[1:])
+		}
+	}
+}
+
+// loadCatalog describes the named databases, in that order, as conn sees them. It binds no view that g denies.
+func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard) (*remote.Catalog, error) {
+	r := &catalogReader{ctx: ctx, conn: conn, schemas: map[int64]*schemaEntry{}}
+	byDatabase := map[string][]*schemaEntry{}
+	for _, row := range r.rows("SELECT oid, database_name, schema_name FROM system.main.duckdb_schemas() WHERE parent_schema IS NULL AND list_contains(?, database_name)", names) {
+		s := &schemaEntry{remote.Schema{Name: row[2].(string)}, row[1].(string)}
+		r.schemas[row[0].(int64)], byDatabase[s.database] = s, append(byDatabase[s.database], s)
+	}
+	r.readTables(g)
+	r.each("sequence_name", "system.main.duckdb_sequences()", func(s *schemaEntry, row []driver.Value) {
+		s.Sequences = append(s.Sequences, row[0].(string))
+	})
+	r.each("index_name", "system.main.duckdb_indexes()", func(s *schemaEntry, row []driver.Value) {
+		s.Indexes = append(s.Indexes, row[0].(string))
+	})
+	r.each("type_name", "system.main.duckdb_types() WHERE NOT internal", func(s *schemaEntry, row []driver.Value) {
+		name := row[0].(string)
+		for _, row := range r.rows("SELECT system.main.typeof(NULL::" + s.qualify(name) + ")") {
+			s.Types = append(s.Types, remote.UserType{Name: name, Type: row[0].(string)})
+		}
+	})
+	for _, row := range r.rows("SELECT DISTINCT database_name, schema_name, function_name, function_type = 'table_macro' FROM system.main.duckdb_functions() WHERE NOT internal") {
+		for _, s := range byDatabase[row[0].(string)] {
+			if s.Name == row[1] {
+				s.Macros = append(s.Macros, remote.Macro{Name: row[2].(string), Table: row[3].(bool)})
 			}
 		}
 	}
-	return err
+	catalog := &remote.Catalog{}
+	for _, name := range names {
+		db := remote.Database{Name: name}
+		for _, s := range byDatabase[name] {
+			db.Schemas = append(db.Schemas, s.Schema)
+		}
+		catalog.Databases = append(catalog.Databases, db)
+	}
+	return catalog, r.err
+}
+
+func (r *catalogReader) readTables(g *guard) {
+	type entry struct {
+		schema  *schemaEntry
+		index   int
+		details []sqltext.Column
+	}
+	tables := map[int64]entry{}
+	add := func(s *schemaEntry, oid driver.Value, t remote.Table, details []sqltext.Column, usable bool) {
+		if usable {
+			tables[oid.(int64)] = entry{s, len(s.Tables), details}
+		}
+		s.Tables = append(s.Tables, t)
+	}
+	r.each("table_oid, table_name, coalesce(estimated_size, 0), sql", "system.main.duckdb_tables()", func(s *schemaEntry, row []driver.Value) {
+		ddl, _ := row[3].(string)
+		add(s, row[0], remote.Table{Name: row[1].(string), Rows: row[2].(int64)}, sqltext.Columns(ddl), true)
+	})
+	r.each("view_oid, view_name", "system.main.duckdb_views() WHERE NOT internal", func(s *schemaEntry, row []driver.Value) {
+		name := row[1].(string)
+		var details []sqltext.Column
+		binds := true
+		if !g.views[sqltext.Fold(name)] {
+			details, binds = r.bindView(s.qualify(name))
+		}
+		add(s, row[0], remote.Table{Name: name, View: true}, details, binds)
+	})
+	for _, row := range r.rows("SELECT table_oid, column_name, data_type FROM system.main.duckdb_columns() WHERE NOT internal AND data_type IS NOT NULL") {
+		if e, ok := tables[row[0].(int64)]; ok {
+			t := &e.schema.Tables[e.index]
+			c := remote.Column{Name: row[1].(string), Type: row[2].(string)}
+			if i := len(t.Columns); i < len(e.details) {
+				c.Collation, c.Generated = e.details[i].Collation, e.details[i].Generated
+			}
+			t.Columns = append(t.Columns, c)
+		}
+	}
+}
+
+// bindView gives a view's collations. Binding it also makes DuckDB list its columns as they are now, rather than
+// as they were when it was made. A view that no longer binds aborts no transaction this way.
+func (r *catalogReader) bindView(name string) (columns []sqltext.Column, binds bool) {
+	var plan struct {
+		ErrorType string `json:"error_type"`
+		Plans     []struct {
+			Expressions []struct {
+				Type struct {
+					Info struct{ Collation string } `json:"type_info"`
+				} `json:"return_type"`
+			}
+		}
+	}
+	for _, row := range r.rows("SELECT system.main.json_serialize_plan(?::VARCHAR, optimize := false)::VARCHAR", "FROM "+name) {
+		_ = json.Unmarshal([]byte(row[0].(string)), &plan) // A plan too deep to read shows no collations.
+	}
+	for _, root := range plan.Plans {
+		for _, e := range root.Expressions {
+			columns = append(columns, sqltext.Column{Collation: e.Type.Info.Collation})
+		}
+	}
+	return columns, plan.ErrorType != "catalog" && plan.ErrorType != "binder"
 }

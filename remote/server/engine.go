@@ -171,7 +171,7 @@ func (e *engine) catalog() *published {
 
 // describe reads the catalog as w sees it.
 func (e *engine) describe(ctx context.Context, w *worker, version uint64, g *guard) (*published, error) {
-	catalog, err := loadCatalog(ctx, w.Conn, e.names)
+	catalog, err := loadCatalog(ctx, w.Conn, e.names, g)
 	if err != nil {
 		return nil, err
 	}
