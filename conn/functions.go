@@ -1,0 +1,182 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/mirror"
+	"github.com/hybridduck/hybridduck/internal/sqltext"
+	"github.com/hybridduck/hybridduck/remote"
+)
+
+const siteQueryFunction = "site_query"
+
+// registerFunctions gives a local connection the table functions that reach the sites, for whichever run it serves.
+func registerFunctions(c *duck.Conn, current func() *run) error {
+	register := func(name string, params int, bind func(*run, []string) (duck.Table, error)) error {
+		return c.Register(name, params, func(_ context.Context, args []string) (duck.Table, error) {
+			r := current()
+			if r == nil {
+				return duck.Table{}, duck.NewError("Binder Error: " + name + " works only in a statement of the user's")
+			}
+			t, err := bind(r, args)
+			if scan := t.Scan; scan != nil {
+				// A statement that PREPARE has bound runs in a later run.
+				t.Scan = func(ctx context.Context, projected []int) (*duck.Relation, func(), error) {
+					if now := current(); now != r {
+						return rebind(ctx, now, args, bind, t.Columns, projected)
+					}
+					return scan(ctx, projected)
+				}
+			}
+			return t, err
+		})
+	}
+	table := func(function string) func(*run, []string) (duck.Table, error) {
+		return func(r *run, args []string) (duck.Table, error) { return r.bindTable(function, args) }
+	}
+	return errors.Join(
+		register(mirror.TableFunction, 3, table(mirror.TableFunction)),
+		register(mirror.RowsFunction, 3, table(mirror.RowsFunction)),
+		register(siteQueryFunction, 2, (*run).bindSiteQuery),
+		register(catalogFunction, 2, (*run).bindCatalog),
+	)
+}
+
+func rebind(ctx context.Context, r *run, args []string, bind func(*run, []string) (duck.Table, error), columns []duck.Column, projected []int) (*duck.Relation, func(), error) {
+	t, err := bind(r, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !slices.Equal(t.Columns, columns) {
+		return nil, nil, duck.NewError("Binder Error: a remote table has changed since the statement was prepared; prepare it again")
+	}
+	return t.Scan(ctx, projected)
+}
+
+// A remoteTable is a site's table or view, as one call of a mirror function shows it.
+type remoteTable struct {
+	site    *site
+	Version uint64 // of the catalog
+	mirror.Table
+	rowid bool // it is the last of Columns
+}
+
+// SQL is a FROM item for the table's site that has exactly the table's Columns.
+func (t *remoteTable) SQL() string {
+	if t.rowid {
+		return "(SELECT *, rowid FROM " + t.Qualified() + ")"
+	}
+	return t.Qualified()
+}
+
+// table tells which remote table a call of a table function stands for, if any.
+func (r *run) table(function string, args []string) (*remoteTable, bool) {
+	if len(args) != 3 || function != mirror.TableFunction && function != mirror.RowsFunction {
+		return nil, false
+	}
+	key := mirror.NewKey(sqltext.Table, args[0], args[1], args[2])
+	s, x := r.siteOf(key.Database)
+	if s == nil {
+		return nil, false
+	}
+	found, _ := x.Lookup(key)
+	if found == nil {
+		return nil, false
+	}
+	t := &remoteTable{site: s, Version: x.Version, Table: *found, rowid: function == mirror.RowsFunction}
+	if t.rowid {
+		t.Columns = append(slices.Clip(t.Columns), remote.Column{Name: "rowid", Type: "BIGINT"})
+	}
+	return t, true
+}
+
+func (r *run) touch(s *site) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.touched = addSite(r.touched, s)
+}
+
+func (r *run) bindTable(function string, args []string) (duck.Table, error) {
+	t, ok := r.table(function, args)
+	if !ok {
+		return duck.Table{}, duck.NewError("Catalog Error: Table with name " + args[2] + " does not exist!")
+	}
+	if r.mirroring {
+		return duck.Table{Columns: mirror.Placeholder(&t.Table)}, nil
+	}
+	r.touch(t.site)
+	if len(t.Columns) == 0 {
+		return duck.Table{}, duck.NewError("Catalog Error: view " + t.Qualified() + " no longer binds on its site")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.ContainsFunc(r.bound, func(o *remoteTable) bool { return o.SQL() == t.SQL() }) {
+		r.bound = append(r.bound, t)
+	}
+	columns := mirror.DuckColumns(t.Columns)
+	return duck.Table{Columns: columns, Rows: t.Rows, Scan: func(_ context.Context, projected []int) (*duck.Relation, func(), error) {
+		r.notePlainScan()
+		rel, err := r.fetchOnce(t.site, selectColumns(columns, projected)+" FROM "+t.SQL())
+		return rel, nil, err
+	}}, nil
+}
+
+func selectColumns(columns []duck.Column, projected []int) string {
+	names := make([]string, len(projected))
+	for i, column := range projected {
+		names[i] = duck.QuoteName(columns[column].Name)
+	}
+	return "SELECT " + strings.Join(names, ", ")
+}
+
+type fetchKey struct {
+	site *site
+	sql  string
+}
+
+// fetchOnce runs a query on a site. However often the statement binds or scans it, the rows cross once.
+func (r *run) fetchOnce(s *site, sql string) (*duck.Relation, error) {
+	r.fetching.Lock()
+	defer r.fetching.Unlock()
+	if rel := r.fetched[fetchKey{s, sql}]; rel != nil {
+		return rel, nil
+	}
+	rel := duck.NewRelation(duck.Options{})
+	if _, err := r.ownQuery(s, remote.Query{SQL: sql}, rel); err != nil {
+		return nil, err
+	}
+	if r.fetched == nil {
+		r.fetched = map[fetchKey]*duck.Relation{}
+	}
+	r.fetched[fetchKey{s, sql}] = rel
+	return rel, nil
+}
+
+// bindSiteQuery starts the query at once, since only its site can tell its columns.
+func (r *run) bindSiteQuery(args []string) (duck.Table, error) {
+	s, _ := r.siteOf(sqltext.Fold(args[0]))
+	if s == nil {
+		r.doubtUnreached()
+		return duck.Table{}, duck.NewError("Catalog Error: " + siteQueryFunction + ": no site has a database named " + duck.QuoteName(args[0]))
+	}
+	st := sqltext.Parse(strings.TrimRight(args[1], "; \t\r\n"))
+	if slices.ContainsFunc(st.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes }) {
+		return duck.Table{}, duck.NewError("Permission Error: " + siteQueryFunction + " runs only queries that write nothing")
+	}
+	r.touch(s)
+	r.route(RouteOneSite, "")
+	rel, err := r.fetchOnce(s, args[1])
+	if err != nil {
+		return duck.Table{}, err
+	}
+	if r.dry {
+		if rel, err = r.probe(s, sqltext.Bound{Statement: st}); err != nil {
+			return duck.Table{}, err
+		}
+	}
+	return duck.TableOf(r.ctx, rel)
+}

@@ -1,0 +1,148 @@
+package conn
+
+import (
+	"database/sql/driver"
+	"slices"
+	"strings"
+
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/sqltext"
+)
+
+// dispatchSpecial handles the statements that hold another, or that act on a whole database.
+func (r *run) dispatchSpecial(req request) (res result, handled bool, err error) {
+	switch req.Verb {
+	case "explain":
+		res, err = r.dispatchExplain(req)
+	case "prepare":
+		res, err = r.prepareText(req)
+	case "execute":
+		res, err = r.executeText(req)
+	case "deallocate":
+		delete(r.conn.state.prepared, sqltext.Fold(req.At(len(req.Tokens)-1).Value))
+		return res, false, nil
+	case "copy":
+		if req.Object != "database" || !r.isMirror(req.At(3)) && !r.isMirror(req.At(5)) {
+			return res, false, nil
+		}
+		res, err = r.copyDatabase(req)
+	default:
+		r.pathOnly = req.Object == "tables" && len(req.Tokens) == 2
+		err = r.guardMirror(req.Statement)
+		return res, err != nil, err
+	}
+	return res, true, err
+}
+
+func (r *run) isMirror(name sqltext.Token) bool {
+	return name.Kind != sqltext.Symbol && r.pool.instance.mirror.Has(sqltext.Fold(name.Value))
+}
+
+// guardMirror refuses the statements that would act on a mirror as if it were the site's database.
+func (r *run) guardMirror(st *sqltext.Statement) error {
+	named := func() bool { return slices.ContainsFunc(st.Tokens[1:], r.isMirror) }
+	byDefault := r.pool.instance.mirror.Has(r.settings.path[0].database)
+	refuse := false
+	what := strings.ToUpper(st.Verb)
+	switch st.Verb {
+	case "detach":
+		refuse = r.isMirror(st.At(len(st.Tokens) - 1))
+	case "attach":
+		refuse = st.At(2).Is("replace") && (r.isMirror(st.At(st.Find(st.All(), "as")+1)) || !st.Mentions("as"))
+	case "alter":
+		refuse = st.Object == "database" && named()
+	case "export":
+		refuse = st.At(3).Is("to") && r.isMirror(st.At(2)) || !st.At(3).Is("to") && byDefault
+	case "import":
+		refuse = byDefault
+	case "pragma":
+		what = st.At(1).Value
+		refuse = st.At(1).Is("import_database") && byDefault || st.At(1).Is("copy_database") && named()
+	default:
+		for _, ref := range st.Refs {
+			if ref.Kind == sqltext.TableFunction && (ref.Last() == "dbgen" || ref.Last() == "dsdgen") {
+				what, refuse = ref.Last(), named() || byDefault && !st.Mentions("catalog")
+			}
+		}
+	}
+	if refuse {
+		return unsupported("%s cannot act on a site's database", what)
+	}
+	return nil
+}
+
+// explained gives the statement that EXPLAIN holds, and whether it is to be run.
+func explained(st *sqltext.Statement) (inner *sqltext.Statement, analyze bool) {
+	i := 1
+	if analyze = st.At(i).Is("analyze", "analyse"); analyze {
+		i++
+	}
+	if st.At(i).Is("(") && !st.At(i+1).Is("(", "select", "from", "with", "values", "table", "pivot", "unpivot", "describe", "summarize") {
+		options := st.Inside(i)
+		at := st.Find(options, "analyze", "analyse")
+		analyze, i = analyze || at < options.To && !st.At(at+1).Is("false"), st.Next(i)
+	}
+	return sqltext.Parse(st.Text(st.Rest(i))), analyze
+}
+
+func (r *run) dispatchExplain(req request) (result, error) {
+	inner, analyze := explained(req.Statement)
+	if err := r.syntaxFirst(req.SQL, nil); err != nil {
+		return result{}, err
+	}
+	if inner.Verb == "copy" && inner.Object == "database" && (r.isMirror(inner.At(3)) || r.isMirror(inner.At(5))) {
+		return result{}, unsupported("COPY FROM DATABASE with a site has no plan to explain")
+	}
+	if err := r.guardMirror(inner); err != nil {
+		return result{}, err
+	}
+	all, err := r.siteObjects(inner)
+	if err != nil {
+		return result{}, err
+	}
+	if !all.remote() && !(inner.Verb == "execute" && r.conn.state.prepared[sqltext.Fold(inner.At(1).Value)].hybrid) {
+		stmt, err := r.prepareLocal(req.SQL)
+		if err != nil {
+			return result{}, err
+		}
+		if len(r.bound) == 0 || !readsNow(inner) {
+			return r.runPrepared(req, stmt)
+		}
+		_ = stmt.Close() // It never fails.
+	}
+	r.leaveLocal()
+	return r.explain(inner.SQL, req.args, analyze)
+}
+
+// rehearse runs a statement for EXPLAIN ANALYZE, or goes through it for EXPLAIN without running anything.
+func (r *run) rehearse(text string, args []driver.NamedValue, analyze bool) error {
+	r.explaining, r.dry = true, !analyze
+	res, err := r.dispatch(request{Statement: sqltext.Parse(text), args: args})
+	if err == nil {
+		err = r.discard(res)
+	}
+	if err == nil && analyze {
+		r.countBytes()
+	}
+	return err
+}
+
+// textRows is a result of VARCHAR columns. There must be a row.
+func (r *run) textRows(columns []string, rows [][]string) (result, error) {
+	list := func(items []string, quote func(string) string) string {
+		quoted := make([]string, len(items))
+		for i, item := range items {
+			quoted[i] = quote(item)
+		}
+		return "(" + strings.Join(quoted, ", ") + ")"
+	}
+	tuples := make([]string, len(rows))
+	for i, row := range rows {
+		tuples[i] = list(row, stringConstant)
+	}
+	rel := duck.NewRelation(duck.Options{})
+	return result{relation: rel}, r.pool.side(func(c *duck.Conn) error {
+		_, err := c.Run(r.ctx, "FROM (VALUES "+strings.Join(tuples, ", ")+") t"+list(columns, duck.QuoteName), nil, rel)
+		return err
+	})
+}
