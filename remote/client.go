@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -203,6 +204,25 @@ func (c *Client) Refresh(ctx context.Context) (*Catalog, error) {
 		return nil, err
 	}
 	return c.Catalog(ctx)
+}
+
+// Backup writes to w a DuckDB file that holds one snapshot of a database, which stays in use meanwhile.
+// It needs a read-write token.
+func (c *Client) Backup(ctx context.Context, database string, w io.Writer) error {
+	conn, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	var size int64
+	end, err := conn.download(ctx, protocol.KindBackup, &protocol.Backup{Database: database}, func(part []byte) error {
+		size += int64(len(part))
+		_, err := w.Write(part)
+		return err
+	})
+	if err == nil && end.Rows != size {
+		return conn.lost(protocol.ErrMalformed)
+	}
+	return err
 }
 
 func (c *Client) knownCatalog() *Catalog {

@@ -51,7 +51,7 @@ type connection struct {
 	loopback bool
 	down     protocol.Meter
 	up       atomic.Int64 // as the site last reported it
-	users    atomic.Int64 // open statements and transactions
+	users    atomic.Int64 // open streams and transactions
 }
 
 func newConnection(client *Client, raw *transport.Conn) *connection {
@@ -96,7 +96,14 @@ func reset(s *quic.Stream, code quic.StreamErrorCode) {
 }
 
 // request sends one frame on a stream of its own, and waits for the End.
-func (c *connection) request(ctx context.Context, kind protocol.Kind, m protocol.Message) (end protocol.End, err error) {
+func (c *connection) request(ctx context.Context, kind protocol.Kind, m protocol.Message) (protocol.End, error) {
+	return c.download(ctx, kind, m, nil)
+}
+
+// download is request for an answer that may hold the parts of a file.
+func (c *connection) download(ctx context.Context, kind protocol.Kind, m protocol.Message, save func([]byte) error) (end protocol.End, err error) {
+	c.users.Add(1)
+	defer c.users.Add(-1)
 	frame, err := protocol.Append(nil, kind, 0, m, false)
 	if err != nil {
 		return end, unsentError{err}
@@ -124,6 +131,13 @@ func (c *connection) request(ctx context.Context, kind protocol.Kind, m protocol
 			c.boot, c.id = welcome.Boot, welcome.Conn
 		case f.Kind == protocol.KindCatalog:
 			_, err = c.client.receiveCatalog(c.boot, f)
+		case f.Kind == protocol.KindFilePart && save != nil:
+			var part protocol.FilePart
+			if err = f.Decode(&part); err == nil {
+				if err := save(part); err != nil {
+					return end, err
+				}
+			}
 		case f.Kind == protocol.KindError:
 			return end, c.refusal(f, nil)
 		case f.Kind == protocol.KindEnd:

@@ -21,6 +21,7 @@ type command struct {
 var commands = []command{
 	{"serve", "serve DuckDB databases", serve},
 	{"token", "create, list and revoke a server's tokens", token},
+	{"backup", "copy a live database to a file", backup},
 }
 
 // errUsage ends a command that has already explained its usage.

@@ -29,6 +29,7 @@ const (
 	KindStatement
 	KindEndTx
 	KindOutcome
+	KindBackup
 
 	KindUpload // steps of a statement
 	KindQuery
@@ -38,6 +39,7 @@ const (
 	KindColumns
 	KindBatch
 	KindFiller
+	KindFilePart
 	KindEnd
 	KindError
 

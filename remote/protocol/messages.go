@@ -165,6 +165,16 @@ func (m *EndTx) code(c *coder) {
 	number(c, &m.WriteNumber)
 }
 
+// Backup asks for a copy of a database. FilePart frames answer it, and an End whose Rows counts their bytes.
+type Backup struct{ Database string }
+
+func (m *Backup) code(c *coder) { text(c, &m.Database) }
+
+// FilePart is the next bytes of a file.
+type FilePart []byte
+
+func (m *FilePart) code(c *coder) { text(c, (*[]byte)(m)) }
+
 // A Code is the class of an Error.
 type Code uint8
 

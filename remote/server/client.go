@@ -195,6 +195,8 @@ func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 		}
 	case protocol.KindEndTx:
 		err = r.endTx(f)
+	case protocol.KindBackup:
+		end.Rows, err = r.backup(f)
 	case protocol.KindOutcome:
 		end.Changed, err = r.outcome(f)
 	default:

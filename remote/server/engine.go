@@ -32,6 +32,8 @@ type engine struct {
 	admin   *worker // guarded by schema, held for writing
 	current *published
 
+	backingUp sync.Mutex
+
 	mu    sync.Mutex
 	idle  []*worker
 	inUse int

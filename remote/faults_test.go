@@ -1,0 +1,293 @@
+package remote_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/duckdb/duckdb-go/v2"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/link"
+	"github.com/hybridduck/hybridduck/internal/sitetest"
+	"github.com/hybridduck/hybridduck/remote"
+	"github.com/hybridduck/hybridduck/remote/protocol"
+	"github.com/hybridduck/hybridduck/remote/server"
+	"github.com/hybridduck/hybridduck/remote/transport"
+)
+
+func TestACutReadIsWholeOrAnError(t *testing.T) {
+	s := sitetest.Start(t)
+	u, c := connectThroughCutter(t, s)
+	failures := 0
+	c.sweep(t, u, func() {
+		rows, err := u.try(reading, "FROM range(7000)")
+		if err != nil {
+			require.NotErrorIs(t, err, io.EOF)
+			failures++
+		} else {
+			require.Len(t, rows, 7000)
+		}
+	})
+	require.Positive(t, failures)
+}
+
+func TestACutWriteHappensOnceOrNotAtAllAndTheClientKnowsWhich(t *testing.T) {
+	s := sitetest.Start(t)
+	direct, rows := connect(t, s), relationOf(t, local(t), "FROM range(5000)")
+	direct.exec("CREATE TABLE t(i BIGINT)")
+	u, c := connectThroughCutter(t, s)
+	insert := func() error {
+		st, err := u.Start(t.Context(), writing)
+		if err != nil {
+			return err
+		}
+		defer st.Close()
+		st.Upload(1, rows)
+		stats, err := st.Query(remote.Query{SQL: "INSERT INTO t FROM hybridduck_input(1)", Last: true}, nil).Wait(t.Context())
+		if err == nil {
+			require.EqualValues(t, 5000, stats.Changed)
+		}
+		return err
+	}
+	var want int64
+	check := func(err error) {
+		require.NotErrorIs(t, err, remote.ErrOutcomeUnknown)
+		if err == nil {
+			want += 5000
+		}
+		require.Equal(t, want, direct.value("SELECT count(*) FROM t"), err)
+	}
+	c.sweep(t, u, func() { check(insert()) })
+	c.sweep(t, u, func() {
+		u.Begin(false)
+		if err := insert(); err != nil {
+			_ = u.Commit(t.Context()) // A careless caller must not commit a write that was reported as failed.
+			check(err)
+			return
+		}
+		check(u.Commit(t.Context()))
+	})
+	require.NoError(t, u.client.Close())
+}
+
+func TestRestart(t *testing.T) {
+	dir := t.TempDir()
+	config := server.Config{StateDir: filepath.Join(dir, "state"), Databases: []server.Database{{Name: "cloud", Path: filepath.Join(dir, "cloud.duckdb")}}}
+	s := sitetest.StartWith(t, config)
+	config.Listen = s.Addr()
+	u, l := connectOver(t, s, link.Profile{})
+	// restart hides the server's farewell, as a crash would.
+	restart := func() {
+		l.Block(false, true)
+		require.NoError(t, s.Close())
+		time.Sleep(20 * time.Millisecond)
+		s = sitetest.StartWith(t, config)
+		l.Block(false, false)
+	}
+	u.exec("CREATE TABLE t AS SELECT 1 AS i")
+	restart()
+	require.Equal(t, int64(1), u.value("SELECT count(*) FROM t"))
+
+	u.Begin(false)
+	u.exec("INSERT INTO t VALUES (2)")
+	restart()
+	_, err := u.write("INSERT INTO t VALUES (3)")
+	require.ErrorIs(t, err, remote.ErrUnavailable)
+	require.Error(t, u.Commit(t.Context()))
+	require.Equal(t, int64(1), u.value("SELECT count(*) FROM t"))
+
+	restart()
+	_, err = u.write("INSERT INTO t VALUES (4)")
+	require.ErrorIs(t, err, remote.ErrOutcomeUnknown)
+
+	require.NoError(t, s.Close())
+	down := dialWith(t, remote.Config{Addr: s.Addr(), Token: s.Token(), ConnectTimeout: 100 * time.Millisecond})
+	_, err = down.write("INSERT INTO t VALUES (5)")
+	require.ErrorIs(t, err, remote.ErrUnavailable)
+	require.True(t, remote.NothingSent(err))
+}
+
+func TestAClientThatLeavesEndsItsWork(t *testing.T) {
+	s := sitetest.Start(t)
+	u := connect(t, s)
+	u.Begin(false)
+	u.exec("CREATE TABLE t(i INT)")
+	running := u.start(reading).Query(remote.Query{SQL: "SELECT max(hash(range)) FROM range(100000000000000)"}, nil)
+	require.NoError(t, u.client.Ping(t.Context()))
+	require.NoError(t, u.client.Close())
+	_, err := running.Wait(t.Context())
+	require.Error(t, err)
+	requireIdle(t, s)
+	connect(t, s).exec("CREATE TABLE t(i INT)")
+}
+
+func TestUnreadResultsBlockNothing(t *testing.T) {
+	s := sitetest.Start(t)
+	u := connect(t, s)
+	for range 4 {
+		result := duck.NewRelation(duck.Options{Once: true})
+		u.start(reading).Query(remote.Query{SQL: "FROM range(1000000000000)", Last: true}, result)
+		require.Eventually(t, func() bool { return result.Held() >= 8<<20 }, 30*time.Second, time.Millisecond)
+		defer func() { require.Less(t, result.Held(), int64(16<<20)) }()
+	}
+	u.exec("CREATE TABLE t(i INT)")
+	var writers sync.WaitGroup
+	for w := range 32 {
+		writers.Go(func() {
+			u := user{t, u.client, u.client.NewSession()}
+			for i := range int64(3) {
+				_, err := u.try(writing, "INSERT INTO t VALUES (?)", w)
+				rows, readErr := u.try(reading, "SELECT count(*) FROM t WHERE i = ?", w)
+				if err != nil || readErr != nil || rows[0][0] != i+1 {
+					t.Error(err, readErr, rows)
+				}
+			}
+		})
+	}
+	writers.Wait()
+}
+
+func TestTokensAndCertificates(t *testing.T) {
+	s, other := sitetest.Start(t), sitetest.Start(t)
+	secret, pin, _ := strings.Cut(s.Token(), ".")
+	otherSecret, _, _ := strings.Cut(other.Token(), ".")
+	expired, err := s.State().CreateToken(server.Grant{Name: "old", Expires: time.Now().Add(-time.Second)})
+	require.NoError(t, err)
+	for _, token := range []string{other.Token(), otherSecret + "." + pin, secret, expired.Text(), "", "not a token"} {
+		err := dial(t, s.Addr(), token).client.Ping(t.Context())
+		require.ErrorIs(t, err, remote.ErrUnauthorized, token)
+		require.NotContains(t, err.Error(), secret)
+		require.NotContains(t, err.Error(), otherSecret)
+	}
+
+	certificate, roots := newCertificate(t), x509.NewCertPool()
+	roots.AddCert(certificate.Leaf)
+	signed := sitetest.StartWith(t, server.Config{Certificate: &certificate})
+	u := dialWith(t, remote.Config{
+		Addr: signed.Addr(), TLS: &tls.Config{RootCAs: roots},
+		TokenFunc: func(context.Context) (string, error) { return signed.Token(), nil },
+	})
+	require.NoError(t, u.client.Ping(t.Context()))
+
+	for _, url := range []string{"http://" + secret + "@h:1", "quic://" + secret, "quic://" + secret + "@h", "quic://a@" + secret + "@h:1", "quic://" + secret + "@h:0"} {
+		_, err := remote.ParseURL(url)
+		require.Error(t, err, url)
+		require.NotContains(t, err.Error(), secret)
+	}
+}
+
+func TestAnotherProtocolVersionIsToldSo(t *testing.T) {
+	s := sitetest.Start(t)
+	conn, err := transport.DialUDP(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
+	require.NoError(t, err)
+	defer conn.Close()
+	stream, err := conn.OpenStream()
+	require.NoError(t, err)
+	hello, err := protocol.Append(nil, protocol.KindHello, 0, &protocol.Hello{Version: 99}, false)
+	require.NoError(t, err)
+	require.NoError(t, transport.Write(stream, hello, false))
+	reply, err := io.ReadAll(stream)
+	require.NoError(t, err)
+	require.Contains(t, string(reply), "the client version 99")
+}
+
+func TestTCPServesWhereUDPIsBlocked(t *testing.T) {
+	s := sitetest.Start(t)
+	front, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer front.Close()
+	go func() {
+		near, err := front.Accept()
+		if err != nil {
+			return
+		}
+		defer near.Close()
+		if far, err := net.Dial("tcp", s.Addr()); err == nil {
+			go func() { _, _ = io.Copy(far, near); far.Close() }()
+			_, _ = io.Copy(near, far)
+		}
+	}()
+	require.Len(t, dial(t, front.Addr().String(), s.Token()).must(reading, "FROM range(100000)"), 100000)
+}
+
+func TestIPv6(t *testing.T) {
+	probe, err := net.ListenPacket("udp", "[::1]:0")
+	if err != nil {
+		t.Skip("no IPv6 loopback")
+	}
+	require.NoError(t, probe.Close())
+	config, err := remote.ParseURL(sitetest.StartWith(t, server.Config{Listen: "[::1]:0"}).URL())
+	require.NoError(t, err)
+	require.Equal(t, int32(1), dialWith(t, config).value("SELECT 1"))
+}
+
+func TestLimits(t *testing.T) {
+	serve := func(l server.Limits) (*server.Server, user) {
+		s := sitetest.StartWith(t, server.Config{Limits: l})
+		return s, connect(t, s)
+	}
+	s, u := serve(server.Limits{Connections: 1, Statements: 1, UploadBytes: 1 << 20})
+	st := u.start(reading)
+	st.Upload(1, relationOf(t, local(t), "FROM range(500000)"))
+	_, err := st.Query(remote.Query{SQL: "SELECT sum(c0) FROM hybridduck_input(1)", Last: true}, nil).Wait(t.Context())
+	requireType(t, duckdb.ErrorTypeOutOfMemory, err)
+	requireIdle(t, s)
+	_, err = u.try(reading, "SELECT '"+strings.Repeat("x", 17<<20)+"'")
+	require.ErrorContains(t, err, "16 MiB")
+	requireIdle(t, s)
+	u.Begin(true)
+	u.value("SELECT 1")
+	_, err = user{t, u.client, u.client.NewSession()}.try(reading, "SELECT 1")
+	require.ErrorContains(t, err, "limit of 1 open statements")
+	require.ErrorIs(t, connect(t, s).client.Ping(t.Context()), remote.ErrUnavailable)
+
+	_, u = serve(server.Limits{StatementTime: 50 * time.Millisecond})
+	_, err = u.try(reading, "SELECT max(hash(range)) FROM range(100000000000000)")
+	requireType(t, duckdb.ErrorTypeInterrupt, err)
+	require.ErrorContains(t, err, "limit of 50ms")
+
+	s, u = serve(server.Limits{IdleTime: 500 * time.Millisecond})
+	u.Begin(false)
+	u.exec("CREATE TABLE t(i INT)")
+	requireIdle(t, s)
+	require.ErrorContains(t, u.Commit(t.Context()), "idle for 500ms")
+}
+
+func TestShutdownLetsATransactionEnd(t *testing.T) {
+	s := sitetest.Start(t)
+	u := connect(t, s)
+	u.Begin(false)
+	u.exec("CREATE TABLE t(i INT)")
+	require.Equal(t, http.StatusOK, get(s, "/healthz").Code)
+	stopped := make(chan error, 1)
+	go func() { stopped <- s.Shutdown(t.Context()) }()
+	require.Eventually(t, func() bool { return get(s, "/healthz").Code != http.StatusOK }, 30*time.Second, time.Millisecond)
+	_, err := user{t, u.client, u.client.NewSession()}.try(reading, "SELECT 1")
+	require.ErrorIs(t, err, remote.ErrUnavailable)
+	u.exec("INSERT INTO t VALUES (1)")
+	require.NoError(t, errors.Join(u.Commit(t.Context()), <-stopped))
+}
+
+func TestASlowLinkIsProbedAndPacked(t *testing.T) {
+	s := sitetest.Start(t)
+	u, l := connectOver(t, s, link.Profile{RTT: 20 * time.Millisecond, Up: 8e6, Down: 16e6})
+	require.NoError(t, u.client.Ping(t.Context()))
+	require.Eventually(t, func() bool { return u.client.Link().Up < 3e6 }, 30*time.Second, 5*time.Millisecond)
+	require.GreaterOrEqual(t, u.client.Link().RTT, 19*time.Millisecond)
+	up, down := l.Bytes()
+	require.Less(t, up+down, int64(3<<20))
+	_, stats, err := u.fetch(t.Context(), reading, "FROM range(1000000)")
+	require.NoError(t, err)
+	require.Less(t, stats.Received, int64(50_000))
+}
