@@ -100,8 +100,6 @@ func (r *run) claimSequences(all objects) error {
 // send runs a statement on a site as the last step there.
 func (r *run) send(s *site, b sqltext.Bound, wantRows bool) (res result, err error) {
 	r.route(RouteOneSite, "")
-	// A statement that reaches its site as written cannot go wrong there, so it need not lose every race with DDL.
-	r.unchecked = len(r.steps) == 0 && r.history.count > 2
 	if wantRows && !r.dry {
 		res.relation = duck.NewRelation(duck.Options{Once: true})
 	}
@@ -181,6 +179,9 @@ func (r *run) plannable(b sqltext.Bound, all objects) (*read, error) {
 	r.stats.PlanTime += time.Since(start)
 	if pinErr := r.pin(r.touched...); pinErr != nil {
 		return nil, pinErr
+	}
+	if verifyErr := r.verify(r.bound); verifyErr != nil {
+		return nil, verifyErr
 	}
 	r.noteTables(r.bound)
 	if err != nil || len(q.Tables) == 0 {

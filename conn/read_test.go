@@ -310,7 +310,7 @@ func TestIntrospection(t *testing.T) {
 		"SELECT type_name, labels FROM duckdb_types() WHERE NOT internal", "SELECT sequence_name FROM duckdb_sequences()",
 		"SELECT index_name, table_name FROM duckdb_indexes() JOIN duckdb_tables() USING (table_oid, table_name)",
 		"DESCRIBE cloud.crate", "DESCRIBE FROM cloud.crate", "SHOW lake.attic.part", "PRAGMA table_info('cloud.crate')", "PRAGMA table_info(cloud.crate)",
-		"CALL pragma_table_info('cloud.crate')", "FROM (DESCRIBE cloud.crate), pick", "FROM pragma_table_info('cloud.crate'), pragma_table_info('pick')",
+		"CALL pragma_table_info('cloud.crate')", "FROM (DESCRIBE cloud.crate), pick", "FROM pragma_table_info('cloud.crate') a, pragma_table_info('pick')",
 		"SELECT column_name, min, count FROM (SUMMARIZE cloud.crate)", "SELECT column_name, column_type FROM (DESCRIBE FROM cloud.crate, pick)",
 	} {
 		p.Same(query)

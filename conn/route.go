@@ -31,8 +31,14 @@ func (r *run) dispatch(req request) (result, error) {
 	case "begin", "start", "commit", "end", "rollback", "abort":
 		return r.control(req)
 	}
-	if r.catalogs == nil { // There are no sites, or the transaction is aborted and DuckDB will say so.
+	if r.conn.aborted() {
+		return result{}, r.syntaxFirst(req.SQL, r.exec(r.ctx, "SELECT 1"))
+	}
+	if r.catalogs == nil {
 		return r.runLocal(req)
+	}
+	if err := r.outrunDDL(); err != nil {
+		return result{}, err
 	}
 	if res, handled, err := r.dispatchSpecial(req); handled {
 		return res, err
@@ -97,6 +103,9 @@ func (r *run) refreshDoubted() error {
 // The run has ended.
 func (r *run) recover(req request, err error) error {
 	if isStale(err) {
+		for s := range r.statements {
+			r.history.asked = addSite(r.history.asked, s)
+		}
 		return errAgain
 	}
 	if errors.Is(err, errCareful) && !r.careful {
@@ -145,10 +154,14 @@ func (r *run) doubt(req request, e *duckdb.Error) {
 	hidden := all.any(func(o object) bool {
 		return o.local.view || o.site == nil && o.Kind == sqltext.TableFunction && r.isMacro(o)
 	})
-	if e.Type == duckdb.ErrorTypeCatalog && (hidden || req.Verb == "use" || req.Mentions("search_path", "schema") && req.Verb == "set") ||
+	if e.Type == duckdb.ErrorTypeCatalog && (hidden || setsPath(req.Statement)) ||
 		req.Object == "tables" || req.Object == "database" {
 		r.doubted = r.pool.sites
 	}
+}
+
+func setsPath(st *sqltext.Statement) bool {
+	return st.Verb == "use" || st.Verb == "set" && st.Mentions("search_path", "schema")
 }
 
 func (r *run) isMacro(o object) bool {
@@ -185,8 +198,10 @@ func (r *run) tryLocal(req request) (result, error) {
 func (r *run) runHybrid(req request, all objects) (result, error) {
 	r.leaveLocal()
 	b, err := req.Bind(req.args)
-	if err != nil {
-		return result{}, r.syntaxFirst(req.SQL, err)
+	if err != nil || r.inTransaction() {
+		if err := r.syntaxFirst(req.SQL, err); err != nil {
+			return result{}, err
+		}
 	}
 	if b.Verb == "call" || b.Verb == "pragma" {
 		b = asQuery(b)

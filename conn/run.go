@@ -65,7 +65,8 @@ type attempts struct {
 	count     int
 	refreshed bool // the doubted catalogs have been fetched again
 	careful   bool
-	plain     bool // the site could not run the statement as it is written
+	asked     []*site // those that stale attempts have sent requests to
+	plain     bool    // the site could not run the statement as it is written
 }
 
 // A step is one request of a run.
@@ -181,7 +182,7 @@ func (r *run) issue(s *site, sql string, into *duck.Relation, send func(*remote.
 	statement := r.statements[s]
 	if statement == nil {
 		h := r.header(s)
-		if h.Write = r.writes != nil && r.writes.site == s; r.unchecked {
+		if h.Write = r.writes != nil && r.writes.site == s; r.unchecked || r.racing() {
 			h.CatalogVersion = 0
 		}
 		var err error

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
+	"github.com/hybridduck/hybridduck/remote"
 )
 
 // dispatchSpecial handles the statements that hold another, or that act on a whole database.
@@ -28,10 +29,23 @@ func (r *run) dispatchSpecial(req request) (res result, handled bool, err error)
 		res, err = r.copyDatabase(req)
 	default:
 		r.pathOnly = req.Object == "tables" && len(req.Tokens) == 2
-		err = r.guardMirror(req.Statement)
+		if err = r.guardMirror(req.Statement); err == nil && r.inTransaction() && setsPath(req.Statement) {
+			// Trying it first would abort the transaction if the schema is new.
+			r.doubted = slices.DeleteFunc(slices.Clone(r.pool.sites), func(s *site) bool { return !r.mayHoldPath(s, req.Statement) })
+			err = r.refreshDoubted()
+		}
 		return res, err != nil, err
 	}
 	return res, true, err
+}
+
+// mayHoldPath reports whether a statement that sets the search path could mean a schema of the site.
+func (r *run) mayHoldPath(s *site, st *sqltext.Statement) bool {
+	x := r.catalogs[s.index]
+	return x != nil && slices.ContainsFunc(x.Databases, func(db remote.Database) bool {
+		name := sqltext.Fold(db.Name)
+		return name == r.settings.path[0].database || strings.Contains(sqltext.Fold(st.SQL), name)
+	})
 }
 
 func (r *run) isMirror(name sqltext.Token) bool {

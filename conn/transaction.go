@@ -180,6 +180,9 @@ func (r *run) follow(ctx context.Context, s *site) error {
 	}
 	if tx.pinned[s] == nil {
 		tx.pinned[s] = old
+		if _, err := r.pool.reach(ctx, s); err != nil {
+			return err
+		}
 		for _, db := range old.Databases { // A look-up takes the mirror's snapshot.
 			if err := r.exec(ctx, "DROP VIEW IF EXISTS "+duck.QuoteName(db.Name)+".main."+mirror.TableFunction); err != nil {
 				return err

@@ -81,8 +81,8 @@ func TestWhatAbortsATransaction(t *testing.T) {
 		} {
 			p.Exec(begin)
 			p.Same(statement)
-			p.Same("SELECT count(*) FROM cloud.crate")
-			p.Same("SELECT count(*) FROM pick")
+			p.Same("SELECT count(*) FROM cloud.crate -- after " + statement)
+			p.Same("SELECT count(*) FROM pick -- after " + statement)
 			p.Exec("COMMIT")
 			p.Query("FROM cloud.crate, pick")
 			p.Exec("DELETE FROM cloud.crate WHERE id = 50")

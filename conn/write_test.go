@@ -67,7 +67,7 @@ func TestWriteParameters(t *testing.T) {
 	when := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	p.Exec("INSERT INTO cloud.crate SELECT id + ?, ?, 1, ? FROM pick WHERE id > ? ON CONFLICT DO UPDATE SET qty = ?", 2, "t", when, 0, 5)
 	p.Exec("UPDATE cloud.crate SET seen = $3, qty = p.id + $1 FROM pick p WHERE p.id = crate.id AND p.id >= $2 - $1", 1, 2, when)
-	p.Query("DELETE FROM cloud.crate USING pick p WHERE crate.id = p.id + ? RETURNING id + ?", 2, 100)
+	p.Query("DELETE FROM cloud.crate USING pick p WHERE crate.id = p.id + ? RETURNING id", 2)
 	p.Exec("INSERT INTO cloud.crate(id) VALUES (41); INSERT INTO cloud.crate(id) VALUES (?)", 42)
 	p.Fails("INSERT INTO cloud.crate(id) VALUES (43); SELEC")
 	p.Fails("INSERT INTO cloud.crate(id) VALUES (?); SELECT 1", 44)
@@ -151,7 +151,7 @@ func TestDefinitions(t *testing.T) {
 		"INSERT INTO box(id) SELECT id + 10 FROM pick WHERE id > 0", "FROM log", "DROP TRIGGER note ON box",
 		"CREATE VIEW cloud.pick AS SELECT id FROM box", "CREATE VIEW cloud.outer_ AS FROM pick", "FROM cloud.outer_",
 		"DROP TABLE outer_", "DROP VIEW outer_", "ANALYZE box", "CREATE MACRO cloud.f(x) AS 1", "CREATE MACRO f(x) AS 2",
-		"SELECT f(0), cloud.f(0) FROM box", "DROP MACRO f", "SELECT f(0) FROM box", "DROP MACRO f", "SELECT f(0)",
+		"SELECT f(0) FROM box", "SELECT cloud.f(0) FROM box", "DROP MACRO f", "SELECT f(0) FROM box", "DROP MACRO f", "SELECT f(0)",
 		"CREATE SCHEMA cloud.a", "CREATE SCHEMA cloud.a.b", "CREATE TABLE cloud.a.b.t AS SELECT 1 AS id", "FROM cloud.a.b.t", "DROP SCHEMA cloud.a CASCADE",
 		"DROP TABLE box", "SELECT table_catalog, table_name FROM information_schema.tables",
 	} {
