@@ -37,7 +37,7 @@ func acquireInstance(path string) *instance {
 	defer instances.Unlock()
 	in := instances.byPath[path]
 	if in == nil {
-		in = &instance{path: path, macros: map[string]bool{}, udfs: map[string]bool{}}
+		in = &instance{path: path, macros: map[string]bool{}, macrosSet: path == "", udfs: map[string]bool{}}
 		if path != "" {
 			instances.byPath[path] = in
 		}

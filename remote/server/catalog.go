@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"encoding/json"
+	"slices"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
@@ -44,7 +45,7 @@ func (r *catalogReader) each(columns, from string, f func(*schemaEntry, []driver
 }
 
 // loadCatalog describes the named databases, in that order, as conn sees them. It binds no view that g denies.
-func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard) (*remote.Catalog, error) {
+func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard, macros bool) (*remote.Catalog, error) {
 	r := &catalogReader{ctx: ctx, conn: conn, schemas: map[int64]*schemaEntry{}}
 	byDatabase := map[string][]*schemaEntry{}
 	for _, row := range r.rows("SELECT oid, database_name, schema_name FROM system.main.duckdb_schemas() WHERE parent_schema IS NULL AND list_contains(?, database_name)", names) {
@@ -64,12 +65,8 @@ func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard)
 			s.Types = append(s.Types, remote.UserType{Name: name, Type: row[0].(string)})
 		}
 	})
-	for _, row := range r.rows("SELECT DISTINCT database_name, schema_name, function_name, function_type = 'table_macro' FROM system.main.duckdb_functions() WHERE NOT internal") {
-		for _, s := range byDatabase[row[0].(string)] {
-			if s.Name == row[1] {
-				s.Macros = append(s.Macros, remote.Macro{Name: row[2].(string), Table: row[3].(bool)})
-			}
-		}
+	if macros {
+		r.readMacros()
 	}
 	catalog := &remote.Catalog{}
 	for _, name := range names {
@@ -80,6 +77,31 @@ func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard)
 		catalog.Databases = append(catalog.Databases, db)
 	}
 	return catalog, r.err
+}
+
+// noteDDL sees each DDL statement before it runs.
+func (e *engine) noteDDL(sql string) {
+	if sqltext.Lex(sql).Mentions("macro", "function") {
+		e.noMacros.Store(false)
+	}
+}
+
+func hasMacros(catalog *remote.Catalog) bool {
+	return slices.ContainsFunc(catalog.Databases, func(db remote.Database) bool {
+		return slices.ContainsFunc(db.Schemas, func(s remote.Schema) bool { return len(s.Macros) > 0 })
+	})
+}
+
+func (r *catalogReader) readMacros() {
+	const list = `SELECT DISTINCT database_name, schema_name, function_name, function_type = 'table_macro'
+		FROM system.main.duckdb_functions() WHERE NOT internal`
+	for _, row := range r.rows(list) {
+		for _, s := range r.schemas {
+			if s.database == row[0] && s.Name == row[1] {
+				s.Macros = append(s.Macros, remote.Macro{Name: row[2].(string), Table: row[3].(bool)})
+			}
+		}
+	}
 }
 
 func (r *catalogReader) readTables(g *guard) {

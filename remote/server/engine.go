@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/duckdb/duckdb-go/v2"
 
@@ -33,6 +34,8 @@ type engine struct {
 	current *published
 
 	backingUp sync.Mutex
+	// noMacros spares each catalog the listing of functions, which takes longer than all the rest.
+	noMacros atomic.Bool
 
 	mu    sync.Mutex
 	idle  []*worker
@@ -41,9 +44,10 @@ type engine struct {
 
 // published is an immutable catalog, with the guard that goes with it.
 type published struct {
-	version uint64
-	message protocol.Catalog
-	guard   *guard
+	version   uint64
+	hasMacros bool
+	message   protocol.Catalog
+	guard     *guard
 }
 
 func openEngine(databases []Database, limits Limits) (_ *engine, err error) {
@@ -77,7 +81,9 @@ func openEngine(databases []Database, limits Limits) (_ *engine, err error) {
 			return nil, err
 		}
 	}
-	return e, e.publish(ctx, true)
+	err = e.publish(ctx, true)
+	e.noMacros.Store(err == nil && !e.current.hasMacros)
+	return e, err
 }
 
 func (e *engine) setup(databases []Database, limits Limits) []string {
@@ -173,12 +179,12 @@ func (e *engine) catalog() *published {
 
 // describe reads the catalog as w sees it.
 func (e *engine) describe(ctx context.Context, w *worker, version uint64, g *guard) (*published, error) {
-	catalog, err := loadCatalog(ctx, w.Conn, e.names, g)
+	catalog, err := loadCatalog(ctx, w.Conn, e.names, g, !e.noMacros.Load())
 	if err != nil {
 		return nil, err
 	}
 	catalog.Version = version
-	p := &published{version: version, guard: g}
+	p := &published{version: version, guard: g, hasMacros: hasMacros(catalog)}
 	p.message.JSON, err = json.Marshal(catalog)
 	return p, err
 }
@@ -226,6 +232,7 @@ func (e *engine) exec(ctx context.Context, script string) error {
 	if e.admin == nil {
 		return errors.New("the server is closed")
 	}
+	e.noMacros.Store(false)
 	_, err := e.admin.Run(ctx, script, nil, nil)
 	_ = e.admin.control("ROLLBACK") // Usually there is nothing to roll back.
 	return errors.Join(err, e.publish(context.WithoutCancel(ctx), true))

@@ -212,7 +212,10 @@ func (st *statement) prepare(t *transaction, q *protocol.Query) (*prepared, erro
 	for n, r := range st.inputs {
 		w.SetInput(n, r)
 	}
-	t.ddl = t.ddl || p.class == classDDL
+	if p.class == classDDL {
+		t.ddl = true
+		t.engine.noteDDL(q.SQL)
+	}
 	if q.Fragment && len(q.Args) == 0 && p.class == classRead && !p.marks {
 		return p, nil
 	}
