@@ -1,23 +1,168 @@
 package conn
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
 
-// errCareful asks for a new run with careful set.
-var errCareful = errors.New("hybridduck: the plan must be made again")
+	lru "github.com/hashicorp/golang-lru/v2"
 
-// poolPlanner is the planner's state for a pool.
-type poolPlanner struct{}
+	"github.com/hybridduck/hybridduck/cost"
+	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/survey"
+	"github.com/hybridduck/hybridduck/rewrite"
+	"github.com/hybridduck/hybridduck/sites"
+)
 
-func (*poolPlanner) close() {}
+// errCareful asks for the statement to be run again, by a plan that takes no chances with expressions that can fail.
+var errCareful = errors.New("the plan evaluated an expression too early")
 
-// runPlanner is the planner's state for a statement.
-type runPlanner struct{}
+// poolPlanner is what a pool has learnt about its tables.
+type poolPlanner struct {
+	once      sync.Once
+	summaries *summaries
+	prober    *survey.Prober
+	observed  *lru.Cache[uint64, float64] // the rows that transfers turned out to have
+	functions sync.Map                    // rewrite.Function by name, for those of extensions
+}
+
+func (p *poolPlanner) get() *poolPlanner {
+	p.once.Do(func() {
+		p.summaries, p.prober = newSummaries(), survey.NewProber()
+		p.observed, _ = lru.New[uint64, float64](1 << 14) // It fails only for a size below 1.
+	})
+	return p
+}
+
+func (p *poolPlanner) close() { p.get().summaries.close() }
+
+// runPlanner is what a statement has planned.
+type runPlanner struct {
+	executions []*execution
+}
+
+type publishedKey struct{}
+
+// WithPublishedMethod makes the cost placement work as the published method does, for benchmarks to compare with:
+// DuckDB's join order, no reducers, and a cost of the bytes moved plus perTransfer bytes for each transfer.
+func WithPublishedMethod(ctx context.Context, perTransfer float64) context.Context {
+	return context.WithValue(ctx, publishedKey{}, cost.Bytes{PerTransfer: perTransfer})
+}
 
 // planRead plans and runs a query.
-func (r *run) planRead(*read) (result, error) { return result{}, declined("there is no planner") }
+func (r *run) planRead(q *read) (result, error) {
+	e, err := r.plan(q, algebra.Client)
+	if err != nil || r.dry {
+		return result{}, err
+	}
+	return e.read()
+}
 
 // planDeliver plans and runs a query whose rows become input n on a site, or on the client if to is nil.
-func (r *run) planDeliver(*read, *site, int) error { return declined("there is no planner") }
+func (r *run) planDeliver(q *read, to *site, n int) error {
+	e, err := r.plan(&read{SQL: q.SQL, Tables: q.Tables}, siteID(to))
+	if err != nil || r.dry {
+		return err
+	}
+	return e.deliver(n)
+}
 
-// noteTables hears of the remote tables that a statement reads.
-func (r *run) noteTables([]*remoteTable) {}
+func siteID(s *site) algebra.Site {
+	if s == nil {
+		return algebra.Client
+	}
+	return algebra.Site(s.index + 1)
+}
+
+func (r *run) siteByID(id algebra.Site) *site {
+	if id == algebra.Client {
+		return nil
+	}
+	return r.pool.sites[id-1]
+}
+
+// plan readies a query to run, or declines it.
+func (r *run) plan(q *read, target algebra.Site) (*execution, error) {
+	start := time.Now()
+	defer func() { r.stats.PlanTime += time.Since(start) }()
+	planner := r.pool.planner.get()
+	for _, t := range q.Tables {
+		planner.summaries.request(r, t)
+	}
+	catalog := &planCatalog{run: r, remote: map[*algebra.Source]*remoteTable{}}
+	query, err := catalog.parse(q.SQL)
+	if err != nil {
+		return nil, err
+	}
+	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, KeepLocal: !r.shareLocal}
+	// A failure would abort the transaction, or the write that is to follow.
+	query.Careful = r.careful || r.inTransaction() || q.Columns == nil || !rewrite.Rerunnable(query)
+	if published, ok := r.ctx.Value(publishedKey{}).(cost.Bytes); ok && r.placement == sites.Cost {
+		options.Model, options.FixedOrder = published, true
+	}
+	rewrite.Normalize(query)
+	if r.placement == sites.Cost && !options.FixedOrder {
+		rewrite.Distribute(query)
+	}
+	summaries, err := catalog.summaries(query)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := planner.prober.Measure(r.ctx, r.local(), query, summaries, r.newInput)
+	if err != nil {
+		return nil, err
+	}
+	if r.placement == sites.Greedy || options.FixedOrder {
+		estimator := cost.NewEstimator(stats, planner.observed.Get)
+		rows := func(n *algebra.Node) float64 { return estimator.Of(n).Rows }
+		if err := rewrite.OrderAsDuckDB(query, rows, r.optimizeStubs); err != nil {
+			return nil, r.decline(err)
+		}
+	}
+	e := &execution{run: r, query: query, stats: stats, options: options, names: q.Columns, tables: q.Tables}
+	if err := e.search(); err != nil {
+		return nil, r.decline(err)
+	}
+	r.planner.executions = append(r.planner.executions, e)
+	return e, nil
+}
+
+// decline turns what kept the planner from a query into a refusal, unless the statement is over anyway.
+func (r *run) decline(err error) error {
+	if r.ctx.Err() != nil {
+		return r.ctx.Err()
+	}
+	return declined(err.Error())
+}
+
+func (r *run) timeModel() cost.Time {
+	model := make(cost.Time, len(r.pool.sites))
+	for i, s := range r.pool.sites {
+		link := s.client.Link()
+		model[i] = cost.Link{RoundTrip: link.RTT.Seconds(), Up: link.Up, Down: link.Down}
+	}
+	return model
+}
+
+// optimizeStubs implements rewrite.Optimizer.
+func (r *run) optimizeStubs(query string, stubs []rewrite.Stub) (syntax string, err error) {
+	err = r.side(true, func(c *duck.Conn) error {
+		for i, stub := range stubs {
+			columns := make([]duck.Column, stub.Columns)
+			for k := range columns {
+				columns[k].Type = "BIGINT"
+			}
+			c.SetInput(i, duck.NewRelation(duck.Options{Columns: columns, Estimate: estimate(stub.Rows)}))
+		}
+		rows, err := c.Values(r.ctx, "EXPLAIN (SQL) "+query)
+		if err == nil {
+			syntax, err = syntaxOf(r.ctx, c, text(rows[0][1]))
+		}
+		return err
+	})
+	return syntax, err
+}
+
+func estimate(rows float64) int64 { return int64(min(rows, 1e15)) + 1 }

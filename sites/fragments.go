@@ -54,6 +54,9 @@ func (t *Tree) Cut(names []string, newInput func() int) *Plan {
 	return c.Plan
 }
 
+// Result returns the last fragment.
+func (p *Plan) Result() *Fragment { return p.Fragments[len(p.Fragments)-1] }
+
 // Uncut returns the query that gives f's rows from the tables alone, in one DuckDB that holds them all.
 func (p *Plan) Uncut(f *Fragment) string {
 	return rewrite.SQL(p.Query, rewrite.Fragment{Root: f.body, Cols: f.cols})

@@ -164,10 +164,10 @@ func newProbe(scan *algebra.Node, conds []*algebra.Expr, summary *Summary, stats
 		}
 		pr.ranged = append(pr.ranged, i)
 	}
-	from, tried := "sample t", ""
+	var from, tried string
 	if pr.sample != nil {
 		rows, _ := pr.sample.Len()
-		tried = strconv.FormatInt(rows, 10)
+		from, tried = "sample t", strconv.FormatInt(rows, 10)
 	} else if clause, _ := tableSample(stats.TableRows, probeRows); clause != "" {
 		from = source.SQL + " t" + clause
 		tried = "(SELECT system.main.count_star() FROM " + from + ")"
