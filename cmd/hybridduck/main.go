@@ -19,9 +19,11 @@ type command struct {
 }
 
 var commands = []command{
+	{"demo", "show one query under each placement, with no set-up", demo},
 	{"serve", "serve DuckDB databases", serve},
 	{"token", "create, list and revoke a server's tokens", token},
 	{"backup", "copy a live database to a file", backup},
+	{"bench", "time TPC-H and TPC-DS over an emulated link", benchmark},
 }
 
 // errUsage ends a command that has already explained its usage.
