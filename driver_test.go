@@ -171,7 +171,7 @@ func TestShareLocalOff(t *testing.T) {
 	require.NoError(t, site.Exec(context.Background(), `
 		CREATE TABLE cloud.far AS SELECT hash(range) AS k, md5(range::VARCHAR) AS note, 0 AS n FROM range(60000);
 		CREATE MACRO cloud.same(x) AS x`))
-	wire, err := link.Start(site.Addr(), link.Profile{RTT: time.Millisecond, Up: 1e9, Down: 1e9})
+	wire, err := link.Start(site.Addr(), link.Profile{Up: 1e9, Down: 1e9})
 	require.NoError(t, err)
 	defer wire.Close()
 	open := func(options string) *sql.DB {

@@ -73,7 +73,9 @@ func (r *run) deliver(b sqltext.Bound, to *site, d delivery) (in input, err erro
 		return in, err
 	}
 	b = b.Replace(r.standIns(b, all)...)
-	distant := all.remote() || all.any(func(o object) bool { return o.local.view || o.Kind != sqltext.Table && r.isMacro(o) })
+	distant := all.remote() || all.any(func(o object) bool {
+		return o.local.view || o.Kind != sqltext.Table && (r.isMacro(o) || slices.Contains([]string{mirror.RowsFunction, "query", "query_table"}, o.Last()))
+	})
 	if distant {
 		q, err := r.plannable(b, all)
 		if err == nil && q != nil {

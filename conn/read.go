@@ -114,7 +114,9 @@ func (r *run) send(s *site, b sqltext.Bound, wantRows bool) (res result, err err
 		res.relation.Spool() // Closing a write's rows early must not undo it.
 	}
 	stats, err := step.Wait(r.ctx)
-	res.changed = stats.Changed
+	if res.changed = stats.Changed; err == nil && r.writes != nil && r.writes.table != nil {
+		r.pool.planner.noteWrite(s, r.writes.table.Qualified(), max(stats.Changed, stats.Rows))
+	}
 	return res, err
 }
 

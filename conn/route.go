@@ -298,6 +298,9 @@ func (r *run) runPrepared(req request, stmt *duckdb.Stmt) (res result, err error
 	if owned && res.rows != nil {
 		res.rows = &ownedRows{res.rows.(typedRows), stmt}
 	}
+	if len(r.bound) > 0 && req.Mentions("json_serialize_plan") {
+		return res, unsupported("json_serialize_plan cannot show a site's tables; EXPLAIN can")
+	}
 	return res, nil
 }
 

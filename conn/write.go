@@ -56,8 +56,8 @@ func (r *run) write(b sqltext.Bound, all objects, wantRows bool) (result, error)
 		rewritten = b.Replace(r.standIns(b, all)...)
 	} else if err != nil {
 		return result{}, err
-	} else {
-		r.steps = append(r.steps, &step{SQL: rewritten.SQL, own: true})
+	} else if r.steps = append(r.steps, &step{SQL: rewritten.SQL, own: true}); r.dry {
+		return result{}, nil
 	}
 	return r.runLocal(request{Statement: rewritten.Statement, args: rewritten.Args, wantRows: wantRows})
 }

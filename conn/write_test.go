@@ -75,7 +75,7 @@ func TestWriteParameters(t *testing.T) {
 }
 
 func TestRemoteToRemoteWriteMovesNoRows(t *testing.T) {
-	p := crates(t, "")
+	p := crates(t, "placement=remote")
 	p.Script(`
 		CREATE TABLE cloud.big AS SELECT range AS i, md5(range::VARCHAR) AS note FROM range(100000);
 		CREATE VIEW hidden AS FROM cloud.big;

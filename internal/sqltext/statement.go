@@ -76,16 +76,9 @@ func Split(script string) []*Statement {
 			n = len(tokens)
 		}
 		if n > 0 {
-			statements = append(statements, outline(script, tokens[:n:n]))
+			statements = append(statements, outline(script, tokens[:n:n]).trim())
 		}
 		tokens = tokens[min(n+1, len(tokens)):]
-	}
-	if len(statements) == 1 {
-		statements[0].SQL = script[:statements[0].Tokens[len(statements[0].Tokens)-1].End]
-		return statements
-	}
-	for _, s := range statements {
-		s.trim()
 	}
 	return statements
 }
@@ -116,13 +109,14 @@ func outline(sql string, tokens []Token) *Statement {
 }
 
 // trim cuts the statement out of its script.
-func (s *Statement) trim() {
+func (s *Statement) trim() *Statement {
 	start := s.Tokens[0].Start
 	s.SQL = s.SQL[start:s.Tokens[len(s.Tokens)-1].End]
 	for i := range s.Tokens {
 		s.Tokens[i].Start -= start
 		s.Tokens[i].End -= start
 	}
+	return s
 }
 
 func (s *Statement) matchBrackets() {

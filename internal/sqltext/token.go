@@ -87,6 +87,8 @@ func lex(sql string, i int) Token {
 		return lexQuoted(sql, i, Quoted, false)
 	case strings.HasPrefix(rest, "'") && strings.IndexByte("eEnNxXbB", c) >= 0:
 		return lexQuoted(sql, i+1, String, c == 'e' || c == 'E')
+	case c == '/' && strings.HasPrefix(rest, "*"): // A comment that is never closed stays, for DuckDB to judge.
+		return Token{Kind: Symbol, End: len(sql), Value: "/*"}
 	case c == '$':
 		return lexDollar(sql, i)
 	case c == '?':
@@ -166,7 +168,11 @@ func skipBlank(sql string, i int) int {
 		case strings.HasPrefix(rest, "--"):
 			i = skipWhile(sql, i, func(c byte) bool { return c != '\n' && c != '\r' })
 		case strings.HasPrefix(rest, "/*"):
-			i = skipComment(sql, i)
+			end, closed := skipComment(sql, i)
+			if !closed {
+				return i
+			}
+			i = end
 		case wideSpace(rest) > 0:
 			i += wideSpace(rest)
 		default:
@@ -177,20 +183,20 @@ func skipBlank(sql string, i int) int {
 }
 
 // skipComment passes a block comment; they nest.
-func skipComment(sql string, i int) int {
+func skipComment(sql string, i int) (end int, closed bool) {
 	for depth := 0; i < len(sql); {
 		switch {
 		case strings.HasPrefix(sql[i:], "/*"):
 			depth, i = depth+1, i+2
 		case strings.HasPrefix(sql[i:], "*/"):
 			if depth, i = depth-1, i+2; depth == 0 {
-				return i
+				return i, true
 			}
 		default:
 			i++
 		}
 	}
-	return len(sql)
+	return len(sql), false
 }
 
 // wideSpace is the size of the non-ASCII space that starts s, or 0. DuckDB reads these as blanks.
