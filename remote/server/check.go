@@ -12,7 +12,8 @@ import (
 
 const (
 	maxStatementBytes = 16 << 20
-	maxQueryDepth     = 8 // of query() within query()
+	maxNesting        = 1000 // of brackets; DuckDB's parser is slow to refuse more
+	maxQueryDepth     = 8    // of query() within query()
 )
 
 // A class is the most that a kind of statement does. A read may hold a write in a CTE, which is left
@@ -60,7 +61,7 @@ func (g *guard) check(ctx context.Context, conn *duck.Conn, sql string) (verdict
 	}
 	s := g.scan(sql)
 	v := verdict{class: plainKinds[s.first]}
-	if v.class == 0 || s.suspicious || strings.Contains(strings.TrimRight(sql, "; \t\r\n"), ";") {
+	if v.class == 0 || s.suspicious || mayNestTooDeep(sql) || strings.Contains(strings.TrimRight(sql, "; \t\r\n"), ";") {
 		tokens, err := tokenize(ctx, conn, sql)
 		if err != nil {
 			return v, err
@@ -72,6 +73,26 @@ func (g *guard) check(ctx context.Context, conn *duck.Conn, sql string) (verdict
 	v.marks = v.class == classDDL || s.pivots || s.seeds
 	v.reusable = !v.marks && !s.inputs && plainKinds[s.first] != 0
 	return v, nil
+}
+
+func nesting(c byte) int {
+	switch c {
+	case '(', '[', '{':
+		return 1
+	case ')', ']', '}':
+		return -1
+	}
+	return 0
+}
+
+// mayNestTooDeep counts the brackets in strings too.
+func mayNestTooDeep(sql string) bool {
+	for i, open := 0, 0; i < len(sql); i++ {
+		if open += nesting(sql[i]); open > maxNesting {
+			return true
+		}
+	}
+	return false
 }
 
 // A token is one of DuckDB's, without comments.
@@ -127,9 +148,15 @@ func isUnicodeSpace(r rune) bool {
 }
 
 func (g *guard) checkTokens(ctx context.Context, conn *duck.Conn, ts tokens, depth int) (class, error) {
+	open := 0
 	for _, t := range ts {
 		if t.text == ";" {
 			return 0, refusal("a step must be one statement")
+		}
+		if len(t.text) == 1 {
+			if open += nesting(t.text[0]); open > maxNesting {
+				return 0, refusal("it nests more than %d brackets", maxNesting)
+			}
 		}
 	}
 	c, err := g.classify(ts)
