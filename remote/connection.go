@@ -22,7 +22,7 @@ type Link struct {
 
 // What is assumed of a link until it has been measured, in bytes a second.
 const (
-	loopbackRate = 500e6 // QUIC's own cost is the limit
+	loopbackRate = 250e6 // QUIC's own cost is the limit
 	nearRate     = 110e6 // gigabit Ethernet
 	farRate      = 5e6
 

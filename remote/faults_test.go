@@ -221,6 +221,18 @@ func TestTCPServesWhereUDPIsBlocked(t *testing.T) {
 	require.Len(t, dial(t, front.Addr().String(), s.Token()).must(reading, "FROM range(100000)"), 100000)
 }
 
+func TestAResultSurvivesLossAndAChangeOfAddress(t *testing.T) {
+	u, l := connectOver(t, sitetest.Start(t), link.Profile{RTT: 4 * time.Millisecond, Loss: 0.005})
+	result := duck.NewRelation(duck.Options{})
+	step := u.start(reading).Query(remote.Query{SQL: "SELECT hash(range) FROM range(500000)", Last: true}, result)
+	_, err := result.Columns(t.Context())
+	require.NoError(t, err)
+	l.Rebind()
+	stats, err := step.Wait(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, 500000, stats.Rows)
+}
+
 func TestIPv6(t *testing.T) {
 	probe, err := net.ListenPacket("udp", "[::1]:0")
 	if err != nil {

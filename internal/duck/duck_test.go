@@ -137,6 +137,22 @@ func TestRowsMatchDuckDBGo(t *testing.T) {
 	}
 }
 
+func TestDirectValuesEqualDuckDBGos(t *testing.T) {
+	c := open(t)
+	const sql = `SELECT i::INT, i, i / 3, nullif(i % 5, 1)::VARCHAR, DATE '1970-01-01' + (i * 997)::INT, (i / 100)::DECIMAL(9, 2),
+		nullif(i, 7)::DECIMAL(18, 12), [i] FROM range(-3000, 3000) t(i)`
+	got := query(t, c, sql)
+	rows, err := c.QueryContext(t.Context(), sql, nil)
+	require.NoError(t, err)
+	defer rows.Close()
+	require.Len(t, got, 6000)
+	for _, row := range got {
+		want := make([]driver.Value, len(row))
+		require.NoError(t, rows.Next(want))
+		require.Equal(t, want, row)
+	}
+}
+
 func TestInputsBelongToOneConnection(t *testing.T) {
 	db := openDB(t)
 	a, b, other := connect(t, db), connect(t, db), open(t)

@@ -19,6 +19,8 @@ type layout struct {
 	width    int // bytes of a fixed-width value, else 0
 	size     int // elements of an ARRAY, or labels of an ENUM
 	children []*layout
+
+	precision, scale uint8 // of a DECIMAL
 }
 
 // Types that the mapping package does not name.
@@ -72,6 +74,7 @@ func layoutOf(t mapping.LogicalType) (*layout, error) {
 	switch l.id {
 	case mapping.TypeDecimal:
 		l.arrow = primitives[mapping.DecimalInternalType(t)].arrow
+		l.precision, l.scale = mapping.DecimalWidth(t), mapping.DecimalScale(t)
 	case mapping.TypeEnum:
 		l.arrow, l.size = primitives[mapping.EnumInternalType(t)].arrow, int(mapping.EnumDictionarySize(t))
 	case mapping.TypeList, mapping.TypeMap:

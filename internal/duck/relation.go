@@ -194,6 +194,7 @@ func BatchSize(batch arrow.RecordBatch) (size int64) {
 }
 
 func dataSize(d arrow.ArrayData) (size int64) {
+	size = 200 // the structures around the buffers
 	for i := range d.Buffers() {
 		size += int64(len(buffer(d, i)))
 	}

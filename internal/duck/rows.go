@@ -12,17 +12,23 @@ import (
 	"github.com/duckdb/duckdb-go/v2/mapping"
 )
 
-// rows reads a relation through a DuckDB chunk, so that duckdb-go converts the values.
+// rows reads a relation. Most types go through a DuckDB chunk, so that duckdb-go converts them.
 type rows struct {
 	ctx     context.Context
 	reader  *Reader
 	shape   *shape
 	onClose func() error
 
-	chunk     mapping.DataChunk
-	converter duckdb.DataChunk
-	next, end int
-	err       error // what Next returns once next reaches end
+	chunk            mapping.DataChunk
+	converter        duckdb.DataChunk
+	columns          []rowsColumn
+	first, next, end int   // rows of the batch; the chunk starts at first
+	err              error // what Next returns once next reaches end
+}
+
+type rowsColumn struct {
+	direct getter // nil if the converter has the column
+	valid  bitmap
 }
 
 var (
@@ -77,25 +83,45 @@ func (r *rows) load() error {
 	if err != nil {
 		return err
 	}
-	if r.chunk.Ptr == nil {
-		types := make([]mapping.LogicalType, len(r.shape.types))
-		for i, t := range r.shape.types {
-			types[i] = t.logical
-		}
-		r.chunk = mapping.CreateDataChunk(types)
-		runtime.KeepAlive(r.shape)
-		if r.chunk.Ptr == nil {
-			return errors.New("hybridduck: DuckDB could not allocate a chunk")
-		}
-	} else {
-		mapping.DataChunkReset(r.chunk)
-	}
+	r.columns = r.columns[:0]
+	converted := false
 	for i, t := range r.shape.types {
-		fill(mapping.DataChunkGetVector(r.chunk, mapping.IdxT(i)), t.layout, batch.Column(i).Data(), part)
+		d := batch.Column(i).Data()
+		r.columns = append(r.columns, rowsColumn{directGetter(t, d, part), validity(d)})
+		if r.columns[i].direct != nil {
+			continue
+		}
+		if !converted {
+			if err := r.resetChunk(); err != nil {
+				return err
+			}
+			converted = true
+		}
+		fill(mapping.DataChunkGetVector(r.chunk, mapping.IdxT(i)), t.layout, d, part)
 	}
-	mapping.DataChunkSetSize(r.chunk, mapping.IdxT(part.count))
-	if r.err = readChunk(&r.converter, r.chunk, false); r.err == nil {
-		r.next, r.end = 0, part.count
+	if converted {
+		mapping.DataChunkSetSize(r.chunk, mapping.IdxT(part.count))
+		r.err = readChunk(&r.converter, r.chunk, false)
+	}
+	if r.err == nil {
+		r.first, r.next, r.end = part.start, part.start, part.start+part.count
+	}
+	return nil
+}
+
+func (r *rows) resetChunk() error {
+	if r.chunk.Ptr != nil {
+		mapping.DataChunkReset(r.chunk)
+		return nil
+	}
+	types := make([]mapping.LogicalType, len(r.shape.types))
+	for i, t := range r.shape.types {
+		types[i] = t.logical
+	}
+	r.chunk = mapping.CreateDataChunk(types)
+	runtime.KeepAlive(r.shape)
+	if r.chunk.Ptr == nil {
+		return errors.New("hybridduck: DuckDB could not allocate a chunk")
 	}
 	return nil
 }
@@ -109,15 +135,22 @@ func (r *rows) Next(dest []driver.Value) error {
 			r.err = err
 		}
 	}
-	for i := range r.shape.types {
-		value, err := r.converter.GetValue(i, r.next)
-		if err != nil {
-			return err
+	for i, c := range r.columns {
+		switch {
+		case !c.valid.valid(r.next):
+			dest[i] = nil
+		case c.direct != nil:
+			dest[i] = c.direct(r.next)
+		default:
+			value, err := r.converter.GetValue(i, r.next-r.first)
+			if err != nil {
+				return err
+			}
+			if bit, ok := value.(duckdb.Bit); ok {
+				value = bit.String()
+			}
+			dest[i] = value
 		}
-		if bit, ok := value.(duckdb.Bit); ok {
-			value = bit.String()
-		}
-		dest[i] = value
 	}
 	r.next++
 	return nil

@@ -40,6 +40,7 @@ type Link struct {
 	target   netip.AddrPort
 	front    *net.UDPConn
 	up, down direction
+	rebind   atomic.Bool
 	cancel   context.CancelFunc
 	routines sync.WaitGroup
 }
@@ -85,6 +86,9 @@ func (l *Link) Block(up, down bool) {
 	l.down.blocked.Store(down)
 }
 
+// Rebind makes the next client to send appear at a new address, as when a NAT forgets it.
+func (l *Link) Rebind() { l.rebind.Store(true) }
+
 // Close drops what is in flight.
 func (l *Link) Close() error {
 	l.cancel()
@@ -98,6 +102,9 @@ func (l *Link) relay() {
 	sockets := map[netip.AddrPort]*net.UDPConn{}
 	receive(l.front, func(data []byte, client netip.AddrPort) {
 		socket := sockets[client]
+		if socket != nil && l.rebind.Swap(false) {
+			_, socket = socket.Close(), nil
+		}
 		if socket == nil {
 			var err error
 			if socket, err = listen(l.target.Addr()); err != nil {

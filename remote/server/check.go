@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/sqltext"
 )
 
 const (
@@ -56,12 +57,14 @@ func (g *guard) check(ctx context.Context, conn *duck.Conn, sql string) (verdict
 	switch {
 	case len(sql) > maxStatementBytes:
 		return verdict{}, refusal("it is over the limit of 16 MiB")
+	case nestsTooDeep(sql):
+		return verdict{}, refusal("it nests more than %d brackets", maxNesting)
 	case !utf8.ValidString(sql) || strings.Contains(sql, "\x00"):
 		return verdict{}, duck.NewError("Parser Error: the statement holds a NUL or invalid UTF-8")
 	}
 	s := g.scan(sql)
 	v := verdict{class: plainKinds[s.first]}
-	if v.class == 0 || s.suspicious || mayNestTooDeep(sql) || strings.Contains(strings.TrimRight(sql, "; \t\r\n"), ";") {
+	if v.class == 0 || s.suspicious || strings.Contains(strings.TrimRight(sql, "; \t\r\n"), ";") {
 		tokens, err := tokenize(ctx, conn, sql)
 		if err != nil {
 			return v, err
@@ -75,20 +78,19 @@ func (g *guard) check(ctx context.Context, conn *duck.Conn, sql string) (verdict
 	return v, nil
 }
 
-func nesting(c byte) int {
-	switch c {
-	case '(', '[', '{':
-		return 1
-	case ')', ']', '}':
-		return -1
+// nestsTooDeep only saves DuckDB's time, so it need not use DuckDB's tokenizer.
+func nestsTooDeep(sql string) bool {
+	if strings.Count(sql, "(")+strings.Count(sql, "[")+strings.Count(sql, "{") <= maxNesting {
+		return false
 	}
-	return 0
-}
-
-// mayNestTooDeep counts the brackets in strings too.
-func mayNestTooDeep(sql string) bool {
-	for i, open := 0, 0; i < len(sql); i++ {
-		if open += nesting(sql[i]); open > maxNesting {
+	open := 0
+	for _, t := range sqltext.Tokenize(sql) {
+		if t.Is("(", "[", "{") {
+			open++
+		} else if t.Is(")", "]", "}") {
+			open--
+		}
+		if open > maxNesting {
 			return true
 		}
 	}
@@ -148,15 +150,9 @@ func isUnicodeSpace(r rune) bool {
 }
 
 func (g *guard) checkTokens(ctx context.Context, conn *duck.Conn, ts tokens, depth int) (class, error) {
-	open := 0
 	for _, t := range ts {
 		if t.text == ";" {
 			return 0, refusal("a step must be one statement")
-		}
-		if len(t.text) == 1 {
-			if open += nesting(t.text[0]); open > maxNesting {
-				return 0, refusal("it nests more than %d brackets", maxNesting)
-			}
 		}
 	}
 	c, err := g.classify(ts)
