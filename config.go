@@ -1,6 +1,7 @@
 package hybridduck
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"database/sql/driver"
@@ -22,6 +23,8 @@ import (
 // tokenVariable holds the token of the sites whose URL has none.
 const tokenVariable = "HYBRIDDUCK_TOKEN"
 
+const maxPreviewRows = 1_000_000
+
 // Config is a parsed DSN, and what a DSN cannot say. Its zero value opens an in-memory database with no sites.
 type Config struct {
 	// Path is the local database file. Empty means an in-memory database.
@@ -41,6 +44,8 @@ type Config struct {
 	// CacheSize is the size of the result cache in bytes. Zero means 256 MB, and a negative size means none.
 	// Nothing is cached yet.
 	CacheSize int64
+	// PreviewRows is the fewest rows that a preview returns, when the query has that many. Zero means 100.
+	PreviewRows int
 	// Init, if set, runs on each new connection before it is used.
 	Init func(context.Context, driver.ExecerContext) error
 }
@@ -116,6 +121,10 @@ func (c *Config) set(name, raw string) error {
 		if c.KeepLocal = value == "off"; !c.KeepLocal && value != "on" {
 			return fmt.Errorf("%q is neither on nor off", value)
 		}
+	case "preview_rows":
+		if c.PreviewRows, err = strconv.Atoi(value); err != nil || c.PreviewRows < 1 || c.PreviewRows > maxPreviewRows {
+			return fmt.Errorf("%q is not a number from 1 to %d", value, maxPreviewRows)
+		}
 	case "cache":
 		c.CacheSize, err = parseCacheSize(value)
 	default:
@@ -150,6 +159,10 @@ func parseCacheSize(value string) (int64, error) {
 // options checks the configuration and copies it.
 func (c Config) options() (conn.Options, error) {
 	o := conn.Options{DSN: c.Path, Database: c.Database, Placement: c.Placement, ShareLocal: !c.KeepLocal, Init: c.Init}
+	o.PreviewRows, o.CacheSize = cmp.Or(c.PreviewRows, 100), max(0, cmp.Or(c.CacheSize, 256e6))
+	if o.PreviewRows < 1 || o.PreviewRows > maxPreviewRows {
+		return o, fmt.Errorf("hybridduck: option preview_rows: %d is not a number from 1 to %d", o.PreviewRows, maxPreviewRows)
+	}
 	if _, err := sites.ParsePlacement(c.Placement.String()); err != nil {
 		return o, fmt.Errorf("hybridduck: option placement: %w", err)
 	}

@@ -21,11 +21,25 @@ func RegisterTableUDF[F duckdb.TableFunction](c *sql.Conn, name string, function
 }
 
 func register(c *sql.Conn, name string, f func(*sql.Conn) error) error {
+	return withConn(c, func(raw *conn.Conn) error { return raw.Register(name, f) })
+}
+
+// GetProfilingInfo is duckdb.GetProfilingInfo for a hybridduck connection. It describes the last local statement;
+// EXPLAIN ANALYZE profiles one that touches a site.
+func GetProfilingInfo(c *sql.Conn) (info duckdb.ProfilingInfo, err error) {
+	err = withConn(c, func(raw *conn.Conn) (err error) {
+		info, err = raw.Profile()
+		return err
+	})
+	return info, err
+}
+
+func withConn(c *sql.Conn, f func(*conn.Conn) error) error {
 	return c.Raw(func(raw any) error {
 		ours, ok := raw.(*conn.Conn)
 		if !ok {
 			return errors.New("hybridduck: the connection is another driver's")
 		}
-		return ours.Register(name, f)
+		return f(ours)
 	})
 }

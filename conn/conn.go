@@ -68,10 +68,12 @@ func (c *Conn) setUp(ctx context.Context) error {
 // A request is one statement of the user's.
 type request struct {
 	*sqltext.Statement
-	args      []driver.NamedValue
-	wantRows  bool
-	prepared  *duckdb.Stmt // the statement as the client prepared it earlier, if it is local
-	preparing *stmt        // set when the statement is only to be prepared
+	args       []driver.NamedValue
+	wantRows   bool
+	asRelation bool           // the rows are wanted as a relation
+	given      *duck.Relation // the rows of givenInput
+	prepared   *duckdb.Stmt   // the statement as the client prepared it earlier, if it is local
+	preparing  *stmt          // set when the statement is only to be prepared
 }
 
 // A result is what a statement gives: rows in one of two forms, or else a count.
@@ -172,6 +174,13 @@ func (c *Conn) settle() {
 	}
 }
 
+// abandon ends a statement whose rows nobody will read.
+func (c *Conn) abandon() {
+	if c.run != nil {
+		_ = c.run.closeRows()
+	}
+}
+
 // CheckNamedValue accepts the arguments that duckdb-go does.
 func (c *Conn) CheckNamedValue(v *driver.NamedValue) error { return c.local.CheckNamedValue(v) }
 
@@ -187,7 +196,7 @@ func (c *Conn) Ping(ctx context.Context) error {
 
 // IsValid is called as the connection goes back to the pool. It rolls back a transaction that was left open.
 func (c *Conn) IsValid() bool {
-	if c.tx == nil {
+	if c.abandon(); c.tx == nil {
 		return true
 	}
 	_, err := c.ExecContext(context.Background(), "ROLLBACK", nil)
@@ -200,9 +209,7 @@ func (c *Conn) ResetSession(context.Context) error { return nil }
 
 // Close rolls back an open transaction.
 func (c *Conn) Close() error {
-	if c.run != nil {
-		_ = c.run.end(duck.ErrAbandoned)
-	}
+	c.abandon()
 	for _, session := range c.sessions {
 		if session != nil {
 			session.Close()

@@ -108,7 +108,8 @@ func (r *run) copyDatabase(req request) (_ result, err error) {
 	if err != nil {
 		return result{}, err
 	}
-	return r.conn.execute(d.ctx, request{Statement: sqltext.Parse("SELECT 0::BIGINT AS Count LIMIT 0"), wantRows: req.wantRows})
+	rel, err := r.sideRows("SELECT 0::BIGINT AS Count LIMIT 0")
+	return result{relation: rel}, err
 }
 
 type databaseCopy struct {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/duckdb/duckdb-go/v2"
+
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/mirror"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
@@ -184,6 +186,11 @@ func (r *run) startLocal(sql string, args []driver.NamedValue, stream bool) (*du
 		_ = stmt.Close() // It never fails.
 		return nil, err
 	}
+	return r.produce(stmt, args, stream)
+}
+
+// produce runs a local statement into a relation, in the background if it streams, and then closes it.
+func (r *run) produce(stmt *duckdb.Stmt, args []driver.NamedValue, stream bool) (*duck.Relation, error) {
 	rel := duck.NewRelation(duck.Options{Once: stream})
 	produce := func() error {
 		defer stmt.Close()

@@ -14,7 +14,7 @@ import (
 )
 
 // explain shows how a statement that touches a site runs, in the two columns of DuckDB's own EXPLAIN.
-func (r *run) explain(text string, args []driver.NamedValue, analyze bool) (result, error) {
+func (r *run) explain(text string, args []driver.NamedValue, analyze bool, format string) (result, error) {
 	start := time.Now()
 	if err := r.rehearse(text, args, analyze); err != nil {
 		return result{}, err

@@ -21,12 +21,14 @@ import (
 
 // Options configure a Pool.
 type Options struct {
-	DSN        string // for duckdb-go
-	Sites      []remote.Config
-	Database   string // the default database; empty for the local one
-	Placement  sites.Placement
-	ShareLocal bool
-	Init       func(context.Context, driver.ExecerContext) error
+	DSN         string // for duckdb-go
+	Sites       []remote.Config
+	Database    string // the default database; empty for the local one
+	Placement   sites.Placement
+	ShareLocal  bool
+	PreviewRows int
+	CacheSize   int64 // in bytes; 0 for no cache
+	Init        func(context.Context, driver.ExecerContext) error
 }
 
 // A Pool holds what a program's connections share: one embedded DuckDB and one client for each site.

@@ -100,6 +100,11 @@ func (r *run) claimSequences(all objects) error {
 // send runs a statement on a site as the last step there.
 func (r *run) send(s *site, b sqltext.Bound, wantRows bool) (res result, err error) {
 	r.route(RouteOneSite, "")
+	if r.given != nil {
+		if _, err := r.upload(s, givenInput, r.given); err != nil {
+			return result{}, err
+		}
+	}
 	if wantRows && !r.dry {
 		res.relation = duck.NewRelation(duck.Options{Once: true})
 	}

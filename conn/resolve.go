@@ -50,10 +50,6 @@ func (all objects) remote() bool { return all.any(func(o object) bool { return o
 // allAt reports whether nothing is named but what s has.
 func (all objects) allAt(s *site) bool { return !all.any(func(o object) bool { return o.site != s }) }
 
-func (all objects) within(span sqltext.Span) objects {
-	return slices.DeleteFunc(slices.Clone(all), func(o object) bool { return !span.Contains(o.Span) })
-}
-
 // at is the object that a Ref of the statement stands for.
 func (all objects) at(ref *sqltext.Ref) (object, bool) {
 	i := slices.IndexFunc(all, func(o object) bool { return ref != nil && o.Span == ref.Span })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
@@ -32,7 +33,10 @@ func (r *run) dispatch(req request) (result, error) {
 		return r.control(req)
 	}
 	if r.conn.aborted() {
-		return result{}, r.syntaxFirst(req.SQL, r.exec(r.ctx, "SELECT 1"))
+		return result{}, r.refuseAborted(req.Statement)
+	}
+	if isPreview(req.Statement) {
+		return r.dispatchPreview(req)
 	}
 	if r.catalogs == nil {
 		return r.runLocal(req)
@@ -51,6 +55,22 @@ func (r *run) dispatch(req request) (result, error) {
 		return r.tryLocal(req)
 	}
 	return r.runHybrid(req, all)
+}
+
+// refuseAborted is the error of a statement in an aborted transaction. DuckDB binds it before it says so.
+func (r *run) refuseAborted(st *sqltext.Statement) error {
+	if !st.Mentions(siteQueryFunction) && !isPreview(st) {
+		stmt, err := r.prepareLocal(st.SQL)
+		if err == nil {
+			_ = stmt.Close() // It never fails.
+		}
+		// The mirror's views make a write fail to bind, whatever it is.
+		if e, ok := errors.AsType[*duckdb.Error](err); ok && (e.Type == duckdb.ErrorTypeParser || isQuery(st) ||
+			e.Type == duckdb.ErrorTypeCatalog && strings.Contains(e.Msg, "does not exist")) {
+			return err
+		}
+	}
+	return r.exec(r.ctx, "SELECT 1")
 }
 
 // siteObjects resolves a statement's names if any may be a site's. A name that no catalog has is looked up first.
@@ -281,6 +301,10 @@ func (r *run) runPrepared(req request, stmt *duckdb.Stmt) (res result, err error
 	r.unchecked = r.inTransaction()
 	r.noteState(req.Statement)
 	defer r.noteChanges(req.Statement)
+	if req.wantRows && r.asRelation {
+		owned = false
+		return r.fillRelation(req, stmt)
+	}
 	err = r.local().Do(r.ctx, func() (err error) {
 		if req.wantRows {
 			res.rows, err = stmt.QueryContext(r.ctx, req.args)

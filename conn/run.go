@@ -26,6 +26,8 @@ type run struct {
 	dry        bool // EXPLAIN without ANALYZE: plan, and run nothing
 	explaining bool
 	careful    bool // the planner has asked for a second attempt
+	asRelation bool // every result must be a relation
+	given      *duck.Relation
 	history    attempts
 	planner    runPlanner
 
@@ -84,12 +86,15 @@ func (c *Conn) newRun(ctx context.Context, history attempts) (*run, error) {
 	history.count++
 	p := c.pool
 	r := &run{ctx: ctx, userCtx: ctx, conn: c, pool: p, placement: p.options.Placement, shareLocal: p.options.ShareLocal, history: history, careful: history.careful}
+	r.stats.Exact = true
 	if placement, ok := ctx.Value(placementKey{}).(sites.Placement); ok {
 		r.placement = placement
 	}
-	if !c.aborted() && (len(p.sites) > 0 || len(p.instance.mirror.Names()) > 0) {
-		if err := c.settings.refresh(ctx, c.local, p.instance); err != nil {
-			return nil, err
+	if len(p.sites) > 0 || len(p.instance.mirror.Names()) > 0 {
+		if !c.aborted() {
+			if err := c.settings.refresh(ctx, c.local, p.instance); err != nil {
+				return nil, err
+			}
 		}
 		r.catalogs = make([]*mirror.Index, len(p.sites))
 		for i, s := range p.sites {
@@ -265,6 +270,9 @@ func (r *run) begin() error {
 
 // perform runs a statement and gives what the user asked for. It ends the run, or leaves that to the rows.
 func (r *run) perform(req request) (result, error) {
+	if r.asRelation, r.given = req.asRelation, req.given; r.given != nil {
+		r.local().SetInput(r.newInput(), r.given)
+	}
 	res, err := r.dispatch(req)
 	r.out = res.relation
 	switch {
@@ -272,7 +280,11 @@ func (r *run) perform(req request) (result, error) {
 	case !req.wantRows:
 		res, err = result{changed: res.changed}, r.discard(res)
 	case res.relation != nil:
-		res.rows, err = res.relation.Rows(r.userCtx, r.closeRows)
+		if req.asRelation {
+			_, err = res.relation.Columns(r.ctx)
+		} else {
+			res.rows, err = res.relation.Rows(r.userCtx, r.closeRows)
+		}
 		if _, complete := res.relation.Len(); err == nil && !complete {
 			return res, nil
 		}

@@ -85,6 +85,33 @@ func (r *run) guardMirror(st *sqltext.Statement) error {
 	return nil
 }
 
+func isPreview(st *sqltext.Statement) bool { return st.At(0).Is("preview") && len(st.Tokens) > 1 }
+
+func (r *run) dispatchPreview(req request) (result, error) {
+	inner := sqltext.Parse(req.Text(req.Rest(1)))
+	if !isQuery(inner) {
+		return result{}, harmless{duck.NewError("Parser Error: PREVIEW takes a query that writes nothing")}
+	}
+	return r.preview(inner.SQL, req.args)
+}
+
+func isQuery(st *sqltext.Statement) bool {
+	first := st.At(st.VerbAt)
+	return first.Is("(", "select", "from", "values", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer", "summarize", "describe") &&
+		!slices.ContainsFunc(st.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes })
+}
+
+// explainFormat is the folded value of EXPLAIN's FORMAT option, or "".
+func explainFormat(st *sqltext.Statement) string {
+	if i := st.Find(span(1, 3), "("); st.At(i).Is("(") && st.At(i+1).Is("format", "analyze", "analyse") {
+		options := st.Inside(i)
+		if at := st.Find(options, "format"); at < options.To {
+			return sqltext.Fold(st.At(at + 1).Value)
+		}
+	}
+	return ""
+}
+
 // explained gives the statement that EXPLAIN holds, and whether it is to be run.
 func explained(st *sqltext.Statement) (inner *sqltext.Statement, analyze bool) {
 	i := 1
@@ -101,7 +128,7 @@ func explained(st *sqltext.Statement) (inner *sqltext.Statement, analyze bool) {
 
 func (r *run) dispatchExplain(req request) (result, error) {
 	inner, analyze := explained(req.Statement)
-	if err := r.syntaxFirst(req.SQL, nil); err != nil {
+	if err := r.syntaxFirst(inner.SQL, nil); err != nil {
 		return result{}, err
 	}
 	if inner.Verb == "copy" && inner.Object == "database" && (r.isMirror(inner.At(3)) || r.isMirror(inner.At(5))) {
@@ -114,18 +141,20 @@ func (r *run) dispatchExplain(req request) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	if !all.remote() && !(inner.Verb == "execute" && r.conn.state.prepared[sqltext.Fold(inner.At(1).Value)].hybrid) {
-		stmt, err := r.prepareLocal(req.SQL)
+	hybrid := all.remote() || inner.Verb == "execute" && r.conn.state.prepared[sqltext.Fold(inner.At(1).Value)].hybrid
+	if !hybrid && readsNow(inner) {
+		stmt, err := r.prepareLocal("EXPLAIN " + inner.SQL) // DuckDB may not know the format.
 		if err != nil {
 			return result{}, err
 		}
-		if len(r.bound) == 0 || !readsNow(inner) {
-			return r.runPrepared(req, stmt)
-		}
+		hybrid = len(r.bound) > 0
 		_ = stmt.Close() // It never fails.
 	}
+	if !hybrid {
+		return r.runLocal(req)
+	}
 	r.leaveLocal()
-	return r.explain(inner.SQL, req.args, analyze)
+	return r.explain(inner.SQL, req.args, analyze, explainFormat(req.Statement))
 }
 
 // rehearse runs a statement for EXPLAIN ANALYZE, or goes through it for EXPLAIN without running anything.

@@ -151,7 +151,7 @@ func splitInsert(b sqltext.Bound, all objects, target object) (split, bool) {
 		start = b.Next(start)
 	}
 	end := b.Find(b.Rest(start), "on", "returning")
-	for b.At(end).Is("on") && !(b.At(end+1).Is("conflict") && b.At(end+2).Is("(", "do", "on")) {
+	for b.At(end).Is("on") && (!b.At(end+1).Is("conflict") || !b.At(end+2).Is("(", "do", "on")) {
 		end = b.Find(b.Rest(end+1), "on", "returning")
 	}
 	at := span(start, end)

@@ -32,12 +32,14 @@ type Stats struct {
 	RoundTrips int
 	// BytesSent and BytesReceived count the statement's own frames, without the transport's overhead.
 	BytesSent, BytesReceived int64
+	// Exact is false only for a preview whose values or order come from a sample.
+	Exact bool
 	// PlanTime is how long the client took to bind and plan.
 	PlanTime time.Duration
 }
 
 func (s *Stats) add(o Stats) {
-	s.Route, s.Reason = o.Route, o.Reason
+	s.Route, s.Reason, s.Exact = o.Route, o.Reason, o.Exact
 	s.RoundTrips += o.RoundTrips
 	s.PlanTime += o.PlanTime
 	s.BytesSent += o.BytesSent

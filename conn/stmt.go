@@ -43,6 +43,10 @@ func (c *Conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 
 // prepare checks as much of a statement as the client can, and keeps it prepared if it is local.
 func (r *run) prepare(s *stmt) error {
+	if isPreview(s.text) {
+		_, err := r.local().Split(s.text.Text(s.text.Rest(1)))
+		return err
+	}
 	count, err := r.local().Split(s.text.SQL)
 	if err != nil {
 		return err

@@ -1,0 +1,150 @@
+package hybridduck_test
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/duckdb/duckdb-go/v2"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hybridduck/hybridduck"
+	"github.com/hybridduck/hybridduck/internal/oracle"
+)
+
+func TestQueryArrow(t *testing.T) {
+	p, ctx := oracle.New(t, ""), context.Background()
+	p.Script(`
+		CREATE TABLE near AS SELECT range AS i, (range / 4)::DECIMAL(9, 2) AS d, DATE '2026-01-01' AS day, [nullif(range, 1)::VARCHAR] AS l, range % 2 = 0 AS b FROM range(300000);
+		CREATE TABLE cloud.far AS FROM near;
+	`)
+	for _, query := range []string{"FROM near", "FROM cloud.far", "FROM cloud.far SEMI JOIN near USING (i) ORDER BY i", "FROM cloud.far WHERE i >= $least"} {
+		reader, err := hybridduck.QueryArrow(ctx, p.Hybrid, query, sql.Named("least", 0))
+		require.NoError(t, err, query)
+		var types []string
+		for _, field := range reader.Schema().Fields() {
+			types = append(types, field.Name+" "+field.Type.Name())
+		}
+		require.Equal(t, []string{"i int64", "d decimal", "day date32", "l list", "b bool"}, types)
+		var rows, sum int64
+		for reader.Next() {
+			batch := reader.RecordBatch()
+			if rows == 0 {
+				first := batch.NewSlice(1, 2)
+				text, err := first.MarshalJSON()
+				first.Release()
+				require.NoError(t, err)
+				require.JSONEq(t, `[{"i": 1, "d": "0.25", "day": "2026-01-01", "l": [null], "b": false}]`, string(text))
+				p.Exec("SELECT 1") // The connection stays usable.
+			}
+			rows += batch.NumRows()
+			for _, i := range batch.Column(0).(*array.Int64).Int64Values() {
+				sum += i
+			}
+		}
+		require.NoError(t, reader.Err())
+		require.Equal(t, [2]int64{300000, 300000 * 299999 / 2}, [2]int64{rows, sum}, query)
+		reader.Release()
+
+		reader, err = hybridduck.QueryArrow(ctx, p.Hybrid, query, 0)
+		require.NoError(t, err)
+		require.True(t, reader.Next())
+		reader.Release()
+	}
+
+	for _, table := range []string{"near", "cloud.far"} {
+		_, err := hybridduck.QueryArrow(ctx, p.Hybrid, "SELECT nope FROM "+table)
+		require.ErrorContains(t, err, "Binder Error")
+		reader, err := hybridduck.QueryArrow(ctx, p.Hybrid, "SELECT CASE WHEN i < 290000 THEN i ELSE error('late') END FROM "+table)
+		if err == nil {
+			for reader.Next() {
+			}
+			err = reader.Err()
+			reader.Release()
+		}
+		require.ErrorContains(t, err, "late")
+	}
+
+	reader, err := hybridduck.QueryArrow(ctx, p.Hybrid, "FROM range(100000000)")
+	require.NoError(t, err)
+	defer reader.Release()
+	require.NoError(t, p.Hybrid.Close())
+	require.False(t, reader.Next())
+	require.ErrorIs(t, reader.Err(), sql.ErrConnDone)
+}
+
+func TestAppender(t *testing.T) {
+	for _, database := range []string{"cloud", "memory"} {
+		p, ctx := oracle.New(t, ""), context.Background()
+		table := database + `.main."a.B"`
+		p.Exec("CREATE TABLE " + table + `(id BIGINT PRIMARY KEY, next AS (id + 1), note VARCHAR DEFAULT 'none', seen TIMESTAMP, tags VARCHAR[], box STRUCT(w DOUBLE), mood ENUM('low', 'high'))`)
+		row := func(i int) []driver.Value {
+			if i%7 == 0 {
+				return []driver.Value{int64(i), nil, nil, nil, nil, nil}
+			}
+			return []driver.Value{int64(i), strings.Repeat("é", i%40), time.Unix(int64(i), 0), []string{"a", "b"}[:i%3], map[string]any{"w": 0.5}, "high"}
+		}
+		require.NoError(t, p.Plain.Raw(func(raw any) error {
+			a, err := duckdb.NewAppender(raw.(driver.Conn), database, "main", "a.B")
+			require.NoError(t, err)
+			for i := range 5000 {
+				require.NoError(t, a.AppendRow(row(i)...))
+			}
+			return a.Close()
+		}))
+		a, err := hybridduck.NewAppender(ctx, p.Hybrid, table)
+		require.NoError(t, err)
+		for i := range 5000 {
+			require.NoError(t, a.AppendRow(row(i)...))
+			if i%1500 == 0 {
+				require.ErrorContains(t, a.AppendRow(int64(-1), nil, nil, nil, nil, "angry"), `"mood"`)
+				require.ErrorContains(t, a.AppendRow(int64(-1), "\xff", nil, nil, nil, nil), "UTF-8")
+				require.ErrorContains(t, a.AppendRow(int64(-1)), "1 values for 6 columns")
+			}
+		}
+		require.NoError(t, a.Close())
+		require.ErrorContains(t, a.AppendRow(row(1)...), "closed")
+		p.Ordered("FROM " + table)
+
+		// A flush is atomic, and a transaction takes back several.
+		tx, err := p.Hybrid.BeginTx(ctx, nil)
+		require.NoError(t, err)
+		a, err = hybridduck.NewAppender(ctx, p.Hybrid, table, "ID")
+		require.NoError(t, err)
+		require.NoError(t, a.AppendRow(int64(-1)))
+		require.NoError(t, a.Flush())
+		var note string
+		require.NoError(t, tx.QueryRow("SELECT note FROM "+table+" WHERE id = -1").Scan(&note))
+		require.Equal(t, "none", note)
+		require.NoError(t, tx.Rollback())
+		require.NoError(t, a.AppendRow(int64(-2)))
+		require.NoError(t, a.AppendRow(int64(1)))
+		require.ErrorContains(t, a.Flush(), "Constraint Error")
+		require.ErrorContains(t, a.Close(), "Constraint Error")
+		p.Ordered("FROM " + table)
+
+		p.Exec("CREATE VIEW " + database + ".seen AS SELECT 1")
+		for want, args := range map[string][]string{"does not exist": {database + ".nope"}, "no column": {table, "nope"}, "not a table": {database + ".seen"}} {
+			_, err := hybridduck.NewAppender(ctx, p.Hybrid, args[0], args[1:]...)
+			require.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestProfiling(t *testing.T) {
+	p := oracle.New(t, "")
+	_, err := hybridduck.GetProfilingInfo(p.Hybrid)
+	require.ErrorContains(t, err, "enable_profiling")
+	p.Script("PRAGMA enable_profiling = 'no_output';\nSELECT sum(range) FROM range(100)")
+	got, err := hybridduck.GetProfilingInfo(p.Hybrid)
+	require.NoError(t, err)
+	want, err := duckdb.GetProfilingInfo(p.Plain)
+	require.NoError(t, err)
+	require.NotEmpty(t, want.Children)
+	require.Len(t, got.Children, len(want.Children))
+	require.Len(t, got.Metrics, len(want.Metrics))
+}
