@@ -46,6 +46,8 @@ type Config struct {
 	CacheSize int64
 	// PreviewRows is the fewest rows that a preview returns, when the query has that many. Zero means 100.
 	PreviewRows int
+	// Tracer, if set, hears of each piece of a statement's work.
+	Tracer Tracer
 	// Init, if set, runs on each new connection before it is used.
 	Init func(context.Context, driver.ExecerContext) error
 }
@@ -158,7 +160,7 @@ func parseCacheSize(value string) (int64, error) {
 
 // options checks the configuration and copies it.
 func (c Config) options() (conn.Options, error) {
-	o := conn.Options{DSN: c.Path, Database: c.Database, Placement: c.Placement, ShareLocal: !c.KeepLocal, Init: c.Init}
+	o := conn.Options{DSN: c.Path, Database: c.Database, Placement: c.Placement, ShareLocal: !c.KeepLocal, Init: c.Init, Tracer: c.Tracer}
 	o.PreviewRows, o.CacheSize = cmp.Or(c.PreviewRows, 100), max(0, cmp.Or(c.CacheSize, 256e6))
 	if o.PreviewRows < 1 || o.PreviewRows > maxPreviewRows {
 		return o, fmt.Errorf("hybridduck: option preview_rows: %d is not a number from 1 to %d", o.PreviewRows, maxPreviewRows)

@@ -27,6 +27,7 @@ type Options struct {
 	Placement   sites.Placement
 	ShareLocal  bool
 	PreviewRows int
+	Tracer      Tracer
 	CacheSize   int64 // in bytes; 0 for no cache
 	Init        func(context.Context, driver.ExecerContext) error
 }

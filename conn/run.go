@@ -29,6 +29,7 @@ type run struct {
 	asRelation bool // every result must be a relation
 	given      *duck.Relation
 	history    attempts
+	span       *traceSpan
 	planner    runPlanner
 
 	userCtx    context.Context
@@ -201,6 +202,7 @@ func (r *run) issue(s *site, sql string, into *duck.Relation, send func(*remote.
 	}
 	r.countTrip(into)
 	st.Step = send(statement)
+	r.span.follow(r, st)
 	r.steps = append(r.steps, st)
 	return st, nil
 }
@@ -270,6 +272,9 @@ func (r *run) begin() error {
 
 // perform runs a statement and gives what the user asked for. It ends the run, or leaves that to the rows.
 func (r *run) perform(req request) (result, error) {
+	if req.preparing == nil {
+		r.span = traceStatement(r.userCtx, r.pool.options.Tracer, req.SQL)
+	}
 	if r.asRelation, r.given = req.asRelation, req.given; r.given != nil {
 		r.local().SetInput(r.newInput(), r.given)
 	}
@@ -364,6 +369,7 @@ func (r *run) end(failure error) (err error) {
 		r.countBytes()
 		stats.add(r.stats)
 	}
+	r.span.endStatement(r, errors.Join(failure, err))
 	r.conn.run = nil
 	return err
 }
