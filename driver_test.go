@@ -225,3 +225,17 @@ func TestCancelledWriteChangesNothing(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	requireCount(t, db, 10, "cloud.far")
 }
+
+func TestNewConnectionsStartAfresh(t *testing.T) {
+	db := oracle.Open(t, "hybridduck", "?database=cloud&remote="+siteWithTable(t).URL())
+	db.SetMaxIdleConns(0)
+	const state = `far WHERE current_database() = 'cloud' AND getvariable('v') IS NULL AND 1 / 2 > 0
+		AND NOT EXISTS (FROM duckdb_prepared_statements() WHERE name = 'p')`
+	for _, statement := range []string{
+		"FROM far", "USE memory", "SET VARIABLE v = 1", "SET SESSION integer_division = true", "CREATE TEMP TABLE far(i INT)",
+		"PREPARE p AS SELECT 1", "BEGIN; DELETE FROM far",
+	} {
+		mustExec(t, db, statement)
+		requireCount(t, db, 10, state)
+	}
+}

@@ -18,6 +18,7 @@ import (
 type Conn struct {
 	pool     *Pool
 	local    *duck.Conn
+	socket   *socket           // that holds local; nil once closed
 	sessions []*remote.Session // by site; nil until used
 
 	settings settings
@@ -29,6 +30,7 @@ type Conn struct {
 
 // connState is what the user's statements have left on the local connection.
 type connState struct {
+	marked      bool // some statement may have left something
 	temporaries bool // some temporary object has been made
 	tempMacros  bool
 	seeded      bool // random follows a seed
@@ -48,14 +50,6 @@ var (
 )
 
 func (c *Conn) setUp(ctx context.Context) error {
-	if len(c.pool.sites) > 0 {
-		if err := registerFunctions(c.local, func() *run { return c.run }); err != nil {
-			return err
-		}
-		if err := c.shadowCatalog(ctx); err != nil {
-			return err
-		}
-	}
 	if err := c.useDatabase(ctx); err != nil {
 		return err
 	}
@@ -215,7 +209,12 @@ func (c *Conn) Close() error {
 			session.Close()
 		}
 	}
-	return c.local.Close()
+	s := c.socket
+	if s == nil {
+		return errors.New("hybridduck: the connection is closed")
+	}
+	c.socket = nil
+	return c.pool.releaseLocal(s, !c.state.marked && !c.state.seeded && c.tx == nil)
 }
 
 // Register lets f register the Go function with this name, for every connection of the pool.

@@ -30,7 +30,7 @@ var listings = []string{
 }
 
 // shadowCatalog hides each listing behind a temporary macro that has the sites' rows in place of the mirror's.
-func (c *Conn) shadowCatalog(ctx context.Context) error {
+func (p *Pool) shadowCatalog(ctx context.Context, c *duck.Conn) error {
 	var script strings.Builder
 	for _, listing := range listings {
 		fmt.Fprintf(&script, "CREATE TEMP MACRO %s() AS TABLE FROM system.main.%[1]s() WHERE lower(database_name) NOT IN (FROM system.main.%s('%s', ''))",
@@ -39,14 +39,12 @@ func (c *Conn) shadowCatalog(ctx context.Context) error {
 			fmt.Fprintf(&script, " AND NOT starts_with(function_name, 'hybridduck_') AND NOT (database_name = 'temp' AND function_name IN ('%s'))",
 				strings.Join(listings, "', '"))
 		}
-		for _, s := range c.pool.sites {
+		for _, s := range p.sites {
 			fmt.Fprintf(&script, " UNION ALL FROM system.main.%s('%s', '%d')", catalogFunction, listing, s.index)
 		}
 		script.WriteString(";")
 	}
-	c.run = &run{ctx: ctx, conn: c, pool: c.pool, mirroring: true}
-	defer func() { c.run = nil }()
-	_, err := c.local.ExecContext(ctx, script.String(), nil)
+	_, err := c.ExecContext(ctx, script.String(), nil)
 	return err
 }
 

@@ -44,6 +44,10 @@ type Pool struct {
 
 	greeted atomic.Bool // a connection has waited for the sites
 	closing sync.Once
+
+	mu     sync.Mutex
+	spare  []*socket
+	closed bool
 }
 
 // Open opens the local database. It dials no site.
@@ -100,15 +104,59 @@ func (p *Pool) Connect(ctx context.Context) (driver.Conn, error) {
 	if err := p.greet(ctx); err != nil {
 		return nil, err
 	}
-	local, err := p.connectLocal(ctx)
+	local, err := p.takeLocal(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{pool: p, local: local, sessions: make([]*remote.Session, len(p.sites))}
+	c := &Conn{pool: p, local: local.Conn, socket: local, sessions: make([]*remote.Session, len(p.sites))}
+	local.user = c
 	if err := c.setUp(ctx); err != nil {
+		c.state.marked = true
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
+}
+
+// A socket is a local connection that has the driver's functions and macros. Giving it those takes several
+// milliseconds, and database/sql drops connections freely, so the pool keeps those that bear no mark of their user.
+type socket struct {
+	*duck.Conn
+	user *Conn
+}
+
+const maxSpareSockets = 64
+
+func (p *Pool) takeLocal(ctx context.Context) (*socket, error) {
+	p.mu.Lock()
+	if n := len(p.spare); n > 0 {
+		defer p.mu.Unlock()
+		s := p.spare[n-1]
+		p.spare = p.spare[:n-1]
+		return s, nil
+	}
+	p.mu.Unlock()
+	local, err := p.connectLocal(ctx)
+	if err != nil || len(p.sites) == 0 {
+		return &socket{Conn: local}, err
+	}
+	s := &socket{Conn: local, user: &Conn{run: &run{ctx: ctx, pool: p, mirroring: true}}}
+	if err = registerFunctions(local, func() *run { return s.user.run }); err == nil {
+		err = p.shadowCatalog(ctx, local)
+	}
+	if err != nil {
+		return nil, errors.Join(err, local.Close())
+	}
+	return s, nil
+}
+
+func (p *Pool) releaseLocal(s *socket, clean bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !clean || p.closed || len(p.sites) == 0 || len(p.spare) == maxSpareSockets {
+		return s.Close()
+	}
+	s.user, p.spare = nil, append(p.spare, s)
+	return nil
 }
 
 func (p *Pool) greet(ctx context.Context) error {
@@ -150,6 +198,12 @@ func (p *Pool) Close() (err error) {
 	p.closing.Do(func() {
 		p.planner.close()
 		errs := []error{p.sides.close()}
+		p.mu.Lock()
+		for _, s := range p.spare {
+			errs = append(errs, s.Close())
+		}
+		p.spare, p.closed = nil, true
+		p.mu.Unlock()
 		for _, s := range p.sites {
 			errs = append(errs, s.client.Close(), p.instance.mirror.Release(&s.holder))
 		}
@@ -240,5 +294,6 @@ func (c *Conn) useDatabase(ctx context.Context) error {
 	if _, err := c.ExecContext(ctx, "USE "+duck.QuoteName(name), nil); err != nil {
 		return fmt.Errorf("hybridduck: option database: %w", err)
 	}
+	c.state.marked = false // The next user would do the same.
 	return nil
 }

@@ -31,6 +31,10 @@ func (r *run) dispatch(req request) (result, error) {
 	switch req.Verb {
 	case "begin", "start", "commit", "end", "rollback", "abort":
 		return r.control(req)
+	case "select", "from", "values", "insert", "update", "delete", "merge":
+		r.conn.state.marked = r.conn.state.marked || slices.ContainsFunc(req.Refs, mayMark)
+	default:
+		r.conn.state.marked = true
 	}
 	if r.conn.aborted() {
 		return result{}, r.refuseAborted(req.Statement)
@@ -55,6 +59,11 @@ func (r *run) dispatch(req request) (result, error) {
 		return r.tryLocal(req)
 	}
 	return r.runHybrid(req, all)
+}
+
+// mayMark reports whether a call in a query could leave something on the connection, as enable_profiling does.
+func mayMark(ref sqltext.Ref) bool {
+	return ref.Kind == sqltext.TableFunction && !portableTableFunctions[ref.Last()] || ref.Last() == "setseed"
 }
 
 // refuseAborted is the error of a statement in an aborted transaction. DuckDB binds it before it says so.

@@ -66,7 +66,9 @@ func (r *run) guardMirror(st *sqltext.Statement) error {
 	case "alter":
 		refuse = st.Object == "database" && named()
 	case "export":
-		refuse = st.At(3).Is("to") && r.isMirror(st.At(2)) || !st.At(3).Is("to") && byDefault
+		if refuse = byDefault; st.At(3).Is("to") {
+			refuse = r.isMirror(st.At(2))
+		}
 	case "import":
 		refuse = byDefault
 	case "pragma":
