@@ -42,8 +42,9 @@ type Config struct {
 	// KeepLocal is share_local=off: no local row or key leaves this machine, except what a statement writes to a site.
 	KeepLocal bool
 	// CacheSize is the size of the result cache in bytes. Zero means 256 MB, and a negative size means none.
-	// Nothing is cached yet.
 	CacheSize int64
+	// MaxStaleness is how old a cached result may be and still be served without asking the site.
+	MaxStaleness time.Duration
 	// PreviewRows is the fewest rows that a preview returns, when the query has that many. Zero means 100.
 	PreviewRows int
 	// Tracer, if set, hears of each piece of a statement's work.
@@ -117,6 +118,10 @@ func (c *Config) set(name, raw string) error {
 		if c.ConnectTimeout, err = time.ParseDuration(value); err != nil || c.ConnectTimeout <= 0 {
 			return fmt.Errorf("%q is not a positive duration, such as 10s", value)
 		}
+	case "max_staleness":
+		if c.MaxStaleness, err = time.ParseDuration(value); err != nil || c.MaxStaleness < 0 {
+			return fmt.Errorf("%q is not a duration, such as 0 or 30s", value)
+		}
 	case "placement":
 		c.Placement, err = sites.ParsePlacement(value)
 	case "share_local":
@@ -165,6 +170,7 @@ func (c Config) options() (conn.Options, error) {
 	if o.PreviewRows < 1 || o.PreviewRows > maxPreviewRows {
 		return o, fmt.Errorf("hybridduck: option preview_rows: %d is not a number from 1 to %d", o.PreviewRows, maxPreviewRows)
 	}
+	o.MaxStaleness = c.MaxStaleness
 	if _, err := sites.ParsePlacement(c.Placement.String()); err != nil {
 		return o, fmt.Errorf("hybridduck: option placement: %w", err)
 	}

@@ -38,6 +38,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"time"
 
 	"github.com/hybridduck/hybridduck/conn"
 	"github.com/hybridduck/hybridduck/remote"
@@ -131,6 +132,11 @@ const (
 // WithPlacement overrides the DSN's placement for the statements that run under the returned context.
 func WithPlacement(ctx context.Context, p Placement) context.Context {
 	return conn.WithPlacement(ctx, p)
+}
+
+// WithMaxStaleness overrides the DSN's max_staleness for the statements that run under the returned context.
+func WithMaxStaleness(ctx context.Context, age time.Duration) context.Context {
+	return conn.WithMaxStaleness(ctx, age)
 }
 
 // Stats describe what one statement did.

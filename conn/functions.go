@@ -42,6 +42,7 @@ func registerFunctions(c *duck.Conn, current func() *run) error {
 		register(mirror.TableFunction, 3, table(mirror.TableFunction)),
 		register(mirror.RowsFunction, 3, table(mirror.RowsFunction)),
 		register(siteQueryFunction, 2, (*run).bindSiteQuery),
+		register(cacheFunction, 0, (*run).bindCache),
 		register(catalogFunction, 2, (*run).bindCatalog),
 	)
 }

@@ -9,27 +9,30 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/mirror"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
+	"github.com/hybridduck/hybridduck/lineagecache"
 	"github.com/hybridduck/hybridduck/remote"
 	"github.com/hybridduck/hybridduck/sites"
 )
 
 // Options configure a Pool.
 type Options struct {
-	DSN         string // for duckdb-go
-	Sites       []remote.Config
-	Database    string // the default database; empty for the local one
-	Placement   sites.Placement
-	ShareLocal  bool
-	PreviewRows int
-	Tracer      Tracer
-	CacheSize   int64 // in bytes; 0 for no cache
-	Init        func(context.Context, driver.ExecerContext) error
+	DSN          string // for duckdb-go
+	Sites        []remote.Config
+	Database     string // the default database; empty for the local one
+	Placement    sites.Placement
+	MaxStaleness time.Duration
+	ShareLocal   bool
+	PreviewRows  int
+	Tracer       Tracer
+	CacheSize    int64 // in bytes; 0 for no cache
+	Init         func(context.Context, driver.ExecerContext) error
 }
 
 // A Pool holds what a program's connections share: one embedded DuckDB and one client for each site.
@@ -40,6 +43,7 @@ type Pool struct {
 	own      *duck.Conn // keeps the mirror
 	sites    []*site
 	sides    sidePool
+	cache    *lineagecache.Cache // nil if there is none
 	planner  poolPlanner
 
 	greeted atomic.Bool // a connection has waited for the sites
@@ -57,6 +61,9 @@ func Open(o Options) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{options: o, local: local}
+	if o.CacheSize > 0 {
+		p.cache = lineagecache.New(o.CacheSize)
+	}
 	if err := p.open(); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
@@ -82,6 +89,9 @@ func (p *Pool) open() (err error) {
 	p.instance = acquireInstance(path)
 	for i, config := range p.options.Sites {
 		client := remote.NewClient(config)
+		if p.cache != nil {
+			client.Watch()
+		}
 		p.sites = append(p.sites, &site{index: i, client: client, holder: mirror.Holder{Addr: client.Addr(), Pool: p.own}})
 	}
 	return nil

@@ -306,7 +306,7 @@ func TestIntrospection(t *testing.T) {
 		"FROM sqlite_master", "SHOW ALL TABLES", "SHOW TABLES", "SHOW TABLES FROM lake.attic", "SHOW DATABASES", "SHOW threads",
 		"SELECT relname, nspname, attname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid WHERE relkind = 'r'",
 		"SELECT relname, description FROM pg_description JOIN pg_class c ON c.oid = objoid WHERE description IS NOT NULL",
-		"SELECT function_name, database_name FROM duckdb_functions() WHERE NOT internal OR function_name LIKE 'hybrid%'",
+		"SELECT function_name, database_name FROM duckdb_functions() WHERE NOT internal OR function_name LIKE 'hybridduck%'",
 		"SELECT type_name, labels FROM duckdb_types() WHERE NOT internal", "SELECT sequence_name FROM duckdb_sequences()",
 		"SELECT index_name, table_name FROM duckdb_indexes() JOIN duckdb_tables() USING (table_oid, table_name)",
 		"DESCRIBE cloud.crate", "DESCRIBE FROM cloud.crate", "SHOW lake.attic.part", "PRAGMA table_info('cloud.crate')", "PRAGMA table_info(cloud.crate)",

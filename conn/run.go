@@ -31,6 +31,7 @@ type run struct {
 	history    attempts
 	span       *traceSpan
 	planner    runPlanner
+	cached     runCache
 
 	userCtx    context.Context
 	cancel     context.CancelFunc
@@ -231,26 +232,24 @@ func remoteStep(st *step, err error) (*remote.Step, error) {
 
 // upload makes rel the site's input n.
 func (r *run) upload(s *site, n int, rel *duck.Relation) (*remote.Step, error) {
-	return remoteStep(r.issue(s, "", nil, func(st *remote.Statement) *remote.Step { return st.Upload(n, rel) }))
+	digest := r.cacheUpload(s, n, rel)
+	return remoteStep(r.issue(s, "", nil, func(st *remote.Statement) *remote.Step { return st.UploadHeld(n, rel, digest) }))
 }
 
 // keep runs q on the site, where its result becomes input n.
 func (r *run) keep(s *site, n int, q remote.Query) (*remote.Step, error) {
+	q = r.cacheKeep(s, n, q)
 	return remoteStep(r.issue(s, q.SQL, nil, func(st *remote.Statement) *remote.Step { return st.Keep(n, q) }))
 }
 
 // query runs q on the site and brings its result here.
 func (r *run) query(s *site, q remote.Query, into *duck.Relation) (*remote.Step, error) {
-	return remoteStep(r.issueQuery(s, q, into))
-}
-
-func (r *run) issueQuery(s *site, q remote.Query, into *duck.Relation) (*step, error) {
-	return r.issue(s, q.SQL, into, func(st *remote.Statement) *remote.Step { return st.Query(q, into) })
+	return remoteStep(r.cachedQuery(s, q, into))
 }
 
 // ownQuery is query for a step that EXPLAIN must show beside the planner's.
 func (r *run) ownQuery(s *site, q remote.Query, into *duck.Relation) (*remote.Step, error) {
-	st, err := r.issueQuery(s, q, into)
+	st, err := r.cachedQuery(s, q, into)
 	if err == nil {
 		st.own = true
 	}
@@ -376,10 +375,13 @@ func (r *run) end(failure error) (err error) {
 
 // countBytes totals the steps, which must be over.
 func (r *run) countBytes() {
-	r.stats.BytesSent, r.stats.BytesReceived = 0, 0
+	r.stats.BytesSent, r.stats.BytesReceived, r.stats.CacheHits = 0, 0, 0
 	for _, st := range r.steps {
 		if st.Step != nil {
 			stats, _ := st.Wait(context.WithoutCancel(r.ctx)) // A step that failed has moved bytes too.
+			if stats.Unchanged {
+				r.stats.CacheHits++
+			}
 			r.stats.BytesSent += stats.Sent
 			r.stats.BytesReceived += stats.Received
 		}

@@ -34,6 +34,10 @@ type Stats struct {
 	BytesSent, BytesReceived int64
 	// Exact is false only for a preview whose values or order come from a sample.
 	Exact bool
+	// CacheHits counts the results, fragments and uploads that did not have to be made or sent again.
+	CacheHits int
+	// Age is how long ago the site last vouched for the rows. It is zero unless max_staleness let the cache answer alone.
+	Age time.Duration
 	// PlanTime is how long the client took to bind and plan.
 	PlanTime time.Duration
 }
@@ -41,6 +45,8 @@ type Stats struct {
 func (s *Stats) add(o Stats) {
 	s.Route, s.Reason, s.Exact = o.Route, o.Reason, o.Exact
 	s.RoundTrips += o.RoundTrips
+	s.CacheHits += o.CacheHits
+	s.Age = max(s.Age, o.Age)
 	s.PlanTime += o.PlanTime
 	s.BytesSent += o.BytesSent
 	s.BytesReceived += o.BytesReceived

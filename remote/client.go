@@ -33,6 +33,7 @@ type Client struct {
 	mu       sync.Mutex
 	conn     *connection
 	dialing  *dial
+	watching bool
 	catalog  *Catalog
 	boot     uint64 // with sequence, the age of catalog
 	sequence uint64
@@ -136,7 +137,9 @@ func (c *Client) dial(over dialFunc) (*connection, error) {
 		return nil, err
 	}
 	c.mu.Lock()
-	c.conn = conn
+	if c.conn = conn; c.watching {
+		c.routines.Go(conn.watch)
+	}
 	c.mu.Unlock()
 	c.routines.Go(func() { c.keep(conn) })
 	return conn, nil
@@ -223,6 +226,13 @@ func (c *Client) Backup(ctx context.Context, database string, w io.Writer) error
 		return conn.lost(protocol.ErrMalformed)
 	}
 	return err
+}
+
+// current returns the latest connection, which may have ended, or nil.
+func (c *Client) current() *connection {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.conn
 }
 
 func (c *Client) knownCatalog() *Catalog {

@@ -31,7 +31,7 @@ type Config struct {
 
 // ParseURL reads quic://[TOKEN@]HOST:PORT. Its errors repeat no part of the text.
 func ParseURL(url string) (Config, error) {
-	rest, ok := strings.CutPrefix(url, "quic://")
+	rest, ok := strings.CutPrefix(protocol.Trim(url), "quic://")
 	if !ok {
 		return Config{}, errors.New("a site's URL must start with quic://")
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
 )
@@ -33,9 +34,7 @@ const (
 
 // Link returns the current estimate, without waiting.
 func (c *Client) Link() Link {
-	c.mu.Lock()
-	conn := c.conn
-	c.mu.Unlock()
+	conn := c.current()
 	if conn == nil {
 		return Link{RTT: 50 * time.Millisecond, Up: farRate, Down: farRate}
 	}
@@ -49,13 +48,15 @@ type connection struct {
 	boot, id uint64
 	writes   atomic.Uint64 // the last write number
 	loopback bool
+	heard    heard
+	held     *protocol.Held[duck.Digest, struct{}] // the uploads that the site should have
 	down     protocol.Meter
 	up       atomic.Int64 // as the site last reported it
 	users    atomic.Int64 // open streams and transactions
 }
 
 func newConnection(client *Client, raw *transport.Conn) *connection {
-	c := &connection{Conn: raw, client: client}
+	c := &connection{Conn: raw, client: client, held: protocol.NewHeld[duck.Digest, struct{}](2 * protocol.MaxHeldUpload)}
 	peer, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
 	c.loopback = peer.Addr().IsLoopback()
 	c.down.Received = func() uint64 { return raw.ConnectionStats().BytesReceived }
@@ -138,6 +139,8 @@ func (c *connection) download(ctx context.Context, kind protocol.Kind, m protoco
 					return end, err
 				}
 			}
+		case f.Kind == protocol.KindChanges:
+			err = c.hear(f)
 		case f.Kind == protocol.KindError:
 			return end, c.refusal(f, nil)
 		case f.Kind == protocol.KindEnd:
@@ -155,8 +158,12 @@ func (c *connection) download(ctx context.Context, kind protocol.Kind, m protoco
 // dial asks for a new one.
 func (c *connection) refusal(f protocol.Frame, catalog *Catalog) error {
 	var e protocol.Error
-	if f.Decode(&e) == nil && e.Code == protocol.CodeUnauthorized {
+	switch _ = f.Decode(&e); e.Code { // siteError reports a bad frame.
+	case protocol.CodeUnauthorized:
 		_ = c.CloseWithError(0, "")
+	case protocol.CodeNotHeld: // As after a stale catalog, the statement has only to be made again.
+		c.held.Drop(func(duck.Digest) bool { return true })
+		return &StaleError{c.client.knownCatalog()}
 	}
 	return siteError(c.client.Addr(), f, catalog)
 }

@@ -23,7 +23,8 @@ var (
 	errNotCommitted    = errors.New("the write was not committed")
 )
 
-// A StaleError says that a statement was planned against another catalog than the site's. Nothing has run.
+// A StaleError says that a statement was planned against another catalog than the site's, or left out an
+// upload that the site has since dropped. Nothing has been written, and it can be made again.
 type StaleError struct{ Catalog *Catalog }
 
 func (*StaleError) Error() string { return "hybridduck: the site's catalog has changed" }

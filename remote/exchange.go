@@ -9,6 +9,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
 )
@@ -152,10 +153,13 @@ func (x *exchange) send() {
 				x.sent.Add(1)
 				last = step.last
 				out = append(out, step.frame...)
-			} else if out, err = x.startUpload(out, step); err != nil {
+				continue
+			}
+			var started bool
+			if out, started, err = x.startUpload(out, step); err != nil {
 				x.fail(err)
 				return
-			} else {
+			} else if started {
 				uploading++
 			}
 		}
@@ -188,8 +192,8 @@ func (x *exchange) send() {
 	x.fail(err)
 }
 
-// startUpload appends an upload's declaration to out, and starts encoding its rows.
-func (x *exchange) startUpload(out []byte, step *Step) ([]byte, error) {
+// startUpload appends an upload's declaration to out, and starts encoding its rows unless the site holds them.
+func (x *exchange) startUpload(out []byte, step *Step) (_ []byte, started bool, err error) {
 	rows, exact := step.from.Cardinality()
 	if !exact && x.sent.Load() > 0 { // Its columns may depend on the answer to an earlier step.
 		if transport.Write(x.stream, out, true) != nil {
@@ -199,23 +203,32 @@ func (x *exchange) startUpload(out []byte, step *Step) ([]byte, error) {
 	}
 	columns, err := step.from.Columns(x.ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	packed, before := x.conn.link().Up < packBelow, len(out)
 	m := protocol.Upload{Input: step.input, Rows: rows, Exact: exact, Once: step.from.Once(), Columns: make(protocol.Columns, len(columns))}
 	for i, c := range columns {
 		m.Columns[i].Type = c.Type
 	}
+	if step.digest != (duck.Digest{}) {
+		m.Digest = step.digest[:]
+		_, m.Held = x.conn.held.Get(step.digest)
+	}
 	if out, err = protocol.Append(out, protocol.KindUpload, step.index, &m, packed); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	stats := StepStats{Sent: int64(len(out) - before)}
+	if m.Held {
+		stats.Rows, stats.Unchanged = rows, true
+		step.finish(stats, nil)
+		return out, false, nil
+	}
 	x.routines.Go(func() {
 		if err := x.upload(step, packed, stats); err != nil {
 			x.fail(err)
 		}
 	})
-	return out, nil
+	return out, true, nil
 }
 
 func (x *exchange) upload(step *Step, packed bool, stats StepStats) error {
@@ -230,12 +243,16 @@ func (x *exchange) upload(step *Step, packed bool, stats StepStats) error {
 		case x.uploads <- uploadFrame{frame, written, packed, last}:
 			<-written
 			stats.Sent += int64(len(frame))
+			step.bytes.Store(stats.Sent)
 			return nil
 		case <-x.ctx.Done():
 			return x.ctx.Err()
 		}
 	}
-	stats.Rows, err = protocol.SendBatches(x.ctx, reader, step.index, packed, func(frame []byte) error { return lend(frame, false) })
+	stats.Rows, err = protocol.SendBatches(x.ctx, reader, step.index, packed, func(frame []byte, rows int64) error {
+		step.rows.Add(rows)
+		return lend(frame, false)
+	})
 	if err != nil {
 		return err
 	}
@@ -247,98 +264,15 @@ func (x *exchange) upload(step *Step, packed bool, stats StepStats) error {
 	return nil
 }
 
-// An answer is the part of a query step's reply that has arrived.
-type answer struct {
-	step     *Step
-	receiver *protocol.Receiver
-	stats    StepStats
-	settled  bool
-}
-
-// settle notes that a step is known to have run.
-func (x *exchange) settle(a *answer) {
-	if !a.settled {
-		a.settled = true
-		x.ended++
-	}
-}
-
-func (x *exchange) receive() error {
-	in := protocol.NewReader(x.stream)
-	defer in.Release()
-	in.Meter = &x.conn.down
-	var a answer
-	for next := 0; ; {
-		f, err := in.Next()
-		if err != nil {
-			return x.conn.lost(err)
-		}
-		a.stats.Received += int64(f.Size)
-		if f.Kind == protocol.KindError {
-			x.refused = true
-			return x.conn.refusal(f, x.catalog)
-		}
-		x.noteAnswer()
-		if f.Kind == protocol.KindCatalog {
-			if x.catalog, err = x.session.client.receiveCatalog(x.conn.boot, f); err != nil {
-				return x.conn.lost(err)
+// noteHeld expects the site to hold the uploads before a step that it has answered.
+func (x *exchange) noteHeld(answered *Step) {
+	for _, step := range x.issued()[:answered.index] {
+		select {
+		case <-step.done:
+			if step.digest != (duck.Digest{}) {
+				x.conn.held.Add(step.digest, struct{}{}, step.from.Size())
 			}
-			x.session.update(x.tx, func() { x.tx.catalog = x.catalog })
-			continue
-		}
-		for steps := x.issued(); a.step == nil && next < len(steps); next++ {
-			if steps[next].from == nil {
-				a.step = steps[next]
-			}
-		}
-		if a.step == nil || f.Step != a.step.index {
-			return x.conn.lost(protocol.ErrMalformed)
-		}
-		if err := x.take(&a, f); err != nil {
-			return err
-		}
-		if f.Kind == protocol.KindEnd {
-			if a.step.last {
-				return nil
-			}
-			a = answer{}
+		default:
 		}
 	}
-}
-
-func (x *exchange) noteAnswer() {
-	if !x.answered {
-		x.answered = true
-		x.session.update(x.tx, func() { x.tx.Begin = false })
-	}
-}
-
-// take applies one frame of a step's answer.
-func (x *exchange) take(a *answer, f protocol.Frame) (err error) {
-	switch {
-	case f.Kind == protocol.KindColumns && a.receiver == nil && a.step.into != nil:
-		var columns protocol.Columns
-		if err := f.Decode(&columns); err != nil {
-			return x.conn.lost(err)
-		}
-		if x.header.Write { // Its rows come after it has taken effect.
-			x.settle(a)
-		}
-		a.receiver, err = protocol.NewReceiver(a.step.into, columns)
-		return err
-	case f.Kind == protocol.KindBatch && a.receiver != nil:
-		rows, err := a.receiver.Receive(x.ctx, f)
-		a.stats.Rows += rows
-		return err
-	case f.Kind == protocol.KindEnd && (a.receiver != nil || a.step.into == nil):
-		var end protocol.End
-		if f.Decode(&end) != nil || a.receiver != nil && end.Rows != a.stats.Rows {
-			break
-		}
-		x.settle(a)
-		x.conn.noteUpRate(end)
-		a.step.finish(StepStats{Sent: int64(len(a.step.frame)), Received: a.stats.Received, Rows: end.Rows, Changed: end.Changed, SiteTime: end.Elapsed}, nil)
-		return nil
-	}
-	return x.conn.lost(protocol.ErrMalformed)
 }

@@ -1,11 +1,13 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -38,16 +40,36 @@ type Query struct {
 	// Fragment promises a SELECT with no arguments and no PIVOT, whose column names do not matter.
 	// The site then plans it once instead of twice.
 	Fragment bool
+	// Lazy lets the site put off a Keep until a later query has to run. Its errors are then that query's.
+	Lazy bool
+	// Reuse, if set, ties a Query to a cache.
+	Reuse *Reuse
+}
+
+// Reuse offers the site an earlier result of the same query, and asks for a copy of a new one.
+type Reuse struct {
+	// Rows, if set, are the answer as long as Lineage stands.
+	Rows    *duck.Relation
+	Lineage *Lineage
+	// Admit is asked before each batch is added to the copy.
+	Admit func(size int64) bool
+	// Done runs once, before the step is seen to end. rows is nil unless a whole new result was admitted.
+	Done func(stats StepStats, rows *duck.Relation)
 }
 
 // A Step is an upload or a query that has been issued.
 type Step struct {
-	index int
-	input int
-	from  *duck.Relation // of an upload
-	into  *duck.Relation // of a query
-	frame []byte         // of a query
-	last  bool
+	index  int
+	input  int
+	from   *duck.Relation // of an upload
+	into   *duck.Relation // of a query
+	frame  []byte         // of a query
+	last   bool
+	reuse  *Reuse
+	digest duck.Digest // of an upload that the site may hold
+
+	recorded    *duck.Relation // set just before a success
+	rows, bytes atomic.Int64
 
 	once  sync.Once
 	done  chan struct{}
@@ -62,6 +84,10 @@ type StepStats struct {
 	Rows, Changed  int64
 	// SiteTime is how long the site took, including waits for uploads and for a slow reader.
 	SiteTime time.Duration
+	// Lineage is nil if the result cannot be reused: it is a write's, a transaction's, or may vary.
+	Lineage *Lineage
+	// Unchanged says that the step cost nothing: the client had the result, the site had the upload, or a Keep was put off.
+	Unchanged bool
 }
 
 // Wait returns when the step has ended. An upload ends when its last row has been handed to the link.
@@ -79,9 +105,27 @@ func (s *Step) Wait(ctx context.Context) (StepStats, error) {
 	return s.stats, s.err
 }
 
+// Progress tells how many rows and bytes have crossed, and how many rows are expected, or zero.
+func (s *Step) Progress() (rows, expected, bytes int64) {
+	if r := cmp.Or(s.from, s.into); r != nil {
+		expected, _ = r.Cardinality()
+	}
+	return s.rows.Load(), expected, s.bytes.Load()
+}
+
+// Replay fills into with an earlier result, and returns a step that has ended without a site.
+func Replay(rows *duck.Relation, lineage *Lineage, into *duck.Relation) *Step {
+	s := &Step{into: into, done: make(chan struct{})}
+	count, _ := rows.Len()
+	s.finish(StepStats{Rows: count, Lineage: lineage, Unchanged: true}, rows.CopyTo(into))
+	return s
+}
+
 func (s *Step) finish(stats StepStats, err error) {
 	s.once.Do(func() {
-		s.stats, s.err = stats, err
+		if s.stats, s.err = stats, err; s.reuse != nil {
+			s.reuse.Done(stats, s.recorded)
+		}
 		if s.into != nil {
 			s.into.Finish(err)
 		}
@@ -91,12 +135,18 @@ func (s *Step) finish(stats StepStats, err error) {
 
 // Upload sends r as input n. r may still be filling; its failure fails the statement.
 func (st *Statement) Upload(n int, r *duck.Relation) *Step {
-	return st.issue(&Step{input: n, from: r}, nil)
+	return st.UploadHeld(n, r, duck.Digest{})
+}
+
+// UploadHeld is Upload for a relation with the given digest. The site holds it for a while, during
+// which it is not sent again.
+func (st *Statement) UploadHeld(n int, r *duck.Relation, digest duck.Digest) *Step {
+	return st.issue(&Step{input: n, from: r, digest: digest}, nil)
 }
 
 // Keep runs q and keeps its result on the site as input n.
 func (st *Statement) Keep(n int, q Query) *Step {
-	return st.issue(&Step{}, &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last, Fragment: q.Fragment, To: protocol.ToInput, Input: n})
+	return st.issue(&Step{}, &protocol.Query{SQL: q.SQL, Args: q.Args, Last: q.Last, Fragment: q.Fragment, Lazy: q.Lazy, To: protocol.ToInput, Input: n})
 }
 
 // Query runs q and streams its rows into a relation, which is always finished. Nil discards the rows.
@@ -106,7 +156,10 @@ func (st *Statement) Query(q Query, into *duck.Relation) *Step {
 	if into == nil {
 		m.To = protocol.ToNowhere
 	}
-	return st.issue(&Step{into: into}, m)
+	if q.Reuse != nil && q.Reuse.Rows != nil && into != nil {
+		m.Known = q.Reuse.Lineage.Lineage
+	}
+	return st.issue(&Step{into: into, reuse: q.Reuse}, m)
 }
 
 // Close abandons what has not ended, without waiting. A user's transaction survives it.

@@ -7,8 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
+	"github.com/hybridduck/hybridduck/internal/textfile"
 	"github.com/hybridduck/hybridduck/remote"
 )
 
@@ -26,11 +26,9 @@ func backup(ctx context.Context, args []string, _, stderr io.Writer) error {
 		return fmt.Errorf("%s exists already", path)
 	}
 	if *url == "" {
-		text, err := os.ReadFile(cmp.Or(*urlFile, filepath.Join(*state, "url")))
-		if err != nil {
+		if *url, err = textfile.Line(cmp.Or(*urlFile, filepath.Join(*state, "url"))); err != nil {
 			return err
 		}
-		*url = strings.TrimSpace(string(text))
 	}
 	config, err := remote.ParseURL(*url)
 	if err != nil {

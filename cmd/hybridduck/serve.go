@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hybridduck/hybridduck/internal/textfile"
 	"github.com/hybridduck/hybridduck/remote/server"
 )
 
@@ -58,7 +59,7 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 		config.Databases = append(config.Databases, server.Database{Name: name, Path: path})
 	}
 	if *certFile != "" || *keyFile != "" {
-		certificate, err := tls.LoadX509KeyPair(*certFile, *keyFile)
+		certificate, err := loadCertificate(*certFile, *keyFile)
 		if err != nil {
 			return fmt.Errorf("--cert and --key: %w", err)
 		}
@@ -74,6 +75,22 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 	}
 	err = supervise(ctx, s, config.Logger, *urlFile, *httpAddr, *grace)
 	return errors.Join(err, s.Close())
+}
+
+// loadCertificate reads PEM files in whatever encoding an editor has left them.
+func loadCertificate(certFile, keyFile string) (tls.Certificate, error) {
+	var texts [2]string
+	for i, path := range []string{certFile, keyFile} {
+		f, err := os.Open(path)
+		if err != nil {
+			return tls.Certificate{}, err
+		}
+		texts[i], err = textfile.Read(f, 1<<20)
+		if err := errors.Join(err, f.Close()); err != nil {
+			return tls.Certificate{}, err
+		}
+	}
+	return tls.X509KeyPair([]byte(texts[0]), []byte(texts[1]))
 }
 
 // supervise announces the server and returns when it has shut down or failed.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 )
@@ -142,14 +143,18 @@ func (r *Relation) declare(columns []Column) (*shape, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s, r.adopt(s)
+}
+
+func (r *Relation) adopt(s *shape) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.shape != nil {
-		return s, sameTypes(s.types, r.shape.types)
+		return sameTypes(s.types, r.shape.types)
 	}
 	r.shape = s
 	r.notify()
-	return s, nil
+	return nil
 }
 
 // Append validates a batch from outside the process and adds it. It waits while the reader of a
@@ -175,14 +180,22 @@ func (r *Relation) push(ctx context.Context, batch arrow.RecordBatch) (open bool
 	if err != nil || r.finished {
 		return false, err
 	}
-	r.rows += batch.NumRows()
-	r.size += size
-	if !r.discard && batch.NumRows() > 0 {
-		r.batches = append(r.batches, sizedBatch{batch, size})
-		r.unread += size
+	r.store(sizedBatch{batch, size})
+	return true, nil
+}
+
+// store runs with r.mu held.
+func (r *Relation) store(b sizedBatch) {
+	if r.finished {
+		return
+	}
+	r.rows += b.NumRows()
+	r.size += b.size
+	if !r.discard && b.NumRows() > 0 {
+		r.batches = append(r.batches, b)
+		r.unread += b.size
 		r.notify()
 	}
-	return true, nil
 }
 
 // BatchSize returns about how many bytes of memory a batch holds.
@@ -345,11 +358,16 @@ func (rd *Reader) Next(ctx context.Context) (arrow.RecordBatch, error) {
 
 func (rd *Reader) ready() bool { return rd.next < len(rd.r.batches) || rd.r.finished }
 
-// Ready reports whether Next would return without waiting.
-func (rd *Reader) Ready() bool {
+// Ready reports whether Next would return without waiting, now or within the given time.
+func (rd *Reader) Ready(within time.Duration) bool {
 	rd.r.mu.Lock()
 	defer rd.r.mu.Unlock()
-	return rd.ready()
+	if rd.ready() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), within)
+	defer cancel()
+	return rd.r.await(ctx, rd.ready) == nil
 }
 
 // nextChunk returns the next rows that fit a DuckDB chunk.

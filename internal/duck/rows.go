@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"reflect"
-	"runtime"
 
 	"github.com/duckdb/duckdb-go/v2"
 	"github.com/duckdb/duckdb-go/v2/mapping"
@@ -109,21 +108,13 @@ func (r *rows) load() error {
 	return nil
 }
 
-func (r *rows) resetChunk() error {
+func (r *rows) resetChunk() (err error) {
 	if r.chunk.Ptr != nil {
 		mapping.DataChunkReset(r.chunk)
 		return nil
 	}
-	types := make([]mapping.LogicalType, len(r.shape.types))
-	for i, t := range r.shape.types {
-		types[i] = t.logical
-	}
-	r.chunk = mapping.CreateDataChunk(types)
-	runtime.KeepAlive(r.shape)
-	if r.chunk.Ptr == nil {
-		return errors.New("hybridduck: DuckDB could not allocate a chunk")
-	}
-	return nil
+	r.chunk, err = r.shape.newChunk()
+	return err
 }
 
 func (r *rows) Next(dest []driver.Value) error {

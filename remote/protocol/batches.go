@@ -26,7 +26,7 @@ var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // SendBatches reads a relation to its end and passes emit its rows as Batch frames, which emit must
 // not keep. It returns how many rows there were.
-func SendBatches(ctx context.Context, from *duck.Reader, step int, packed bool, emit func(frame []byte) error) (rows int64, err error) {
+func SendBatches(ctx context.Context, from *duck.Reader, step int, packed bool, emit func(frame []byte, rows int64) error) (rows int64, err error) {
 	buf := frameBuffers.Get().(*[]byte)
 	defer frameBuffers.Put(buf)
 	target, linger := int64(firstPackedBytes), firstLinger
@@ -48,11 +48,12 @@ func SendBatches(ctx context.Context, from *duck.Reader, step int, packed bool, 
 		}
 		endFrame(frame)
 		*buf = frame
-		if err := emit(frame); err != nil {
-			return rows, err
-		}
+		before := rows
 		for _, b := range batches {
 			rows += b.NumRows()
+		}
+		if err := emit(frame, rows-before); err != nil {
+			return rows, err
 		}
 	}
 }
@@ -74,6 +75,9 @@ func gather(ctx context.Context, from *duck.Reader, batches []arrow.RecordBatch,
 
 // A Receiver adds Batch frames to a relation.
 type Receiver struct {
+	// Recorder, if set, sees the batches too.
+	Recorder *duck.Recorder
+
 	into    *duck.Relation
 	decoder *codec.Decoder
 }
@@ -84,7 +88,7 @@ func NewReceiver(into *duck.Relation, columns Columns) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{into, codec.NewDecoder(schema)}, nil
+	return &Receiver{into: into, decoder: codec.NewDecoder(schema)}, nil
 }
 
 // Receive decodes, validates and appends one frame.
@@ -93,5 +97,8 @@ func (r *Receiver) Receive(ctx context.Context, f Frame) (rows int64, err error)
 	if err != nil {
 		return 0, err
 	}
-	return batch.NumRows(), r.into.Append(ctx, batch)
+	if err = r.into.Append(ctx, batch); err == nil && r.Recorder != nil {
+		r.Recorder.Add(batch)
+	}
+	return batch.NumRows(), err
 }

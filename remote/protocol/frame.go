@@ -30,6 +30,7 @@ const (
 	KindEndTx
 	KindOutcome
 	KindBackup
+	KindWatch
 
 	KindUpload // steps of a statement
 	KindQuery
@@ -40,6 +41,7 @@ const (
 	KindBatch
 	KindFiller
 	KindFilePart
+	KindChanges
 	KindEnd
 	KindError
 

@@ -88,6 +88,9 @@ type Upload struct {
 	Rows  int64
 	Exact bool // Rows is no estimate
 	Once  bool
+	// Digest, if not empty, asks the site to hold the rows. Held says that it does already, and no frame follows.
+	Digest []byte
+	Held   bool
 }
 
 func (m *Upload) code(c *coder) {
@@ -96,6 +99,8 @@ func (m *Upload) code(c *coder) {
 	number(c, &m.Rows)
 	c.flag(&m.Exact)
 	c.flag(&m.Once)
+	text(c, &m.Digest)
+	c.flag(&m.Held)
 }
 
 // A Destination says where the rows of a query go.
@@ -118,6 +123,10 @@ type Query struct {
 	Last bool
 	// Fragment allows duck.Conn.RunFragment.
 	Fragment bool
+	// Lazy puts off a query whose rows are kept, until a later one has to run.
+	Lazy bool
+	// Known is the lineage of the client's copy of the result. If that still stands, the query does not run.
+	Known Lineage
 }
 
 func (m *Query) code(c *coder) {
@@ -127,6 +136,8 @@ func (m *Query) code(c *coder) {
 	number(c, &m.Input)
 	c.flag(&m.Last)
 	c.flag(&m.Fragment)
+	c.flag(&m.Lazy)
+	m.Known.code(c)
 }
 
 // Columns precede the batches of a result.
@@ -141,7 +152,10 @@ type End struct {
 	Rows, Changed int64
 	Elapsed       time.Duration
 	// Rate is how fast the site has lately received from this client, in bytes a second, or zero.
-	Rate int64
+	Rate    int64
+	Lineage Lineage
+	// Unchanged says that the query did not run: the client has its result, or it was put off.
+	Unchanged bool
 }
 
 func (m *End) code(c *coder) {
@@ -149,6 +163,8 @@ func (m *End) code(c *coder) {
 	number(c, &m.Changed)
 	number(c, &m.Elapsed)
 	number(c, &m.Rate)
+	m.Lineage.code(c)
+	c.flag(&m.Unchanged)
 }
 
 // EndTx commits or rolls back.
@@ -185,6 +201,7 @@ const (
 	CodeStale // after a Catalog frame
 	CodeUnauthorized
 	CodeUnavailable
+	CodeNotHeld      // an upload that the client left out has been dropped
 	CodeNotCommitted // answers an Outcome: the write did not happen, and now never will
 )
 

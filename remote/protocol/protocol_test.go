@@ -21,12 +21,12 @@ func messages() []Message {
 	return []Message{
 		&Hello{1, "secret"}, &Welcome{2, 3}, &Catalog{4, []byte("{}")}, &WriteID{5, 6}, &Backup{"cloud"}, &FilePart{1, 2},
 		&Statement{7, true, 8, Tx{9, true, true}, "cloud.main", []string{"", "=UTC"}, true},
-		&Upload{1, Columns{{Name: "a", Type: "INTEGER"}}, -1, true, true},
+		&Upload{1, Columns{{Name: "a", Type: "INTEGER"}}, -1, true, true, []byte{1}, true},
 		&Query{SQL: strings.Repeat("SELECT ", 200), To: ToInput, Input: 3, Last: true, Fragment: true, Args: []driver.NamedValue{
 			{Name: "a", Ordinal: 1, Value: []any{int64(-1), nil, "x", [1]any{1.5}, map[string]any{"f": true}, m, duckdb.UUID{1}, duckdb.Interval{Days: -1}}},
 			{Ordinal: 2, Value: duckdb.Typed(time.Unix(-5, 6).In(time.FixedZone("", -60)), duckdb.TYPE_DATE)},
 		}},
-		&End{1, 2, 3, 4}, &EndTx{Tx{ID: 1, Begin: true}, true, 2}, &Error{CodeSQL, duckdb.ErrorTypeBinder, "no"},
+		&Changes{{"t", 1}}, &End{1, 2, 3, 4, Lineage{5, 6, []string{"t"}, true}, true}, &EndTx{Tx{ID: 1, Begin: true}, true, 2}, &Error{CodeSQL, duckdb.ErrorTypeBinder, "no"},
 	}
 }
 
@@ -116,12 +116,12 @@ func FuzzFrames(f *testing.F) {
 }
 
 func FuzzToken(f *testing.F) {
-	for _, text := range []string{"", ".", "abcd", "abcd." + strings.Repeat("A", 43), "abcd.short", "a b"} {
+	for _, text := range []string{"", ".", "abcd", "abcd." + strings.Repeat("A", 43), "abcd.short", "a b", "\ufeffabcd\r\n"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if token, err := ParseToken(text); err == nil {
-			require.Equal(t, text, token.Text())
+			require.Equal(t, Trim(text), token.Text())
 		} else {
 			require.Equal(t, errBadToken, err)
 		}

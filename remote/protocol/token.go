@@ -15,7 +15,7 @@ var errBadToken = errors.New("the token is malformed")
 
 // ParseToken reads SECRET or SECRET.PIN. Its error does not repeat the text.
 func ParseToken(text string) (Token, error) {
-	secret, pin, pinned := strings.Cut(text, ".")
+	secret, pin, pinned := strings.Cut(Trim(text), ".")
 	if _, err := base64.RawURLEncoding.DecodeString(secret); err != nil || secret == "" || len(secret) > 256 {
 		return Token{}, errBadToken
 	}
@@ -23,6 +23,11 @@ func ParseToken(text string) (Token, error) {
 		return Token{}, errBadToken
 	}
 	return Token{secret, pin}, nil
+}
+
+// Trim removes the white space and byte order mark that files and shells leave around a token or a URL.
+func Trim(text string) string {
+	return strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(text), "\ufeff"))
 }
 
 // Text is the inverse of ParseToken. It is not named String, so that no formatter calls it.

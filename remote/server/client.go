@@ -72,6 +72,7 @@ func (s *Server) serve(conn *quic.Conn) {
 		tx.abort(errTxLost)
 	}
 	s.leave(p.client)
+	s.held.Drop(func(k heldKey) bool { return k.conn == p.id })
 	s.log.Info("disconnected", "client", conn.RemoteAddr().String(), "name", p.name)
 }
 
@@ -197,6 +198,8 @@ func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 		err = r.endTx(f)
 	case protocol.KindBackup:
 		end.Rows, err = r.backup(f)
+	case protocol.KindWatch:
+		err = r.watch()
 	case protocol.KindOutcome:
 		end.Changed, err = r.outcome(f)
 	default:

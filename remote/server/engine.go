@@ -22,10 +22,11 @@ const maxIdleWorkers = 64
 
 // An engine is the one DuckDB instance, locked down, with the served databases attached.
 type engine struct {
-	db      *duckdb.Connector
-	names   []string
-	tempDir string
-	limit   int
+	db       *duckdb.Connector
+	names    []string
+	tempDir  string
+	limit    int
+	versions *versions
 
 	// schema is held for reading while a transaction begins, and for writing while DDL commits, so
 	// that each snapshot is paired with its own catalog.
@@ -48,10 +49,11 @@ type published struct {
 	hasMacros bool
 	message   protocol.Catalog
 	guard     *guard
+	names     *nameGraph
 }
 
 func openEngine(databases []Database, limits Limits) (_ *engine, err error) {
-	e := &engine{limit: limits.Statements}
+	e := &engine{limit: limits.Statements, versions: newVersions()}
 	for _, d := range databases {
 		if d.Name == "" || d.Path == "" || slices.Contains([]string{"memory", "system", "temp", "main"}, strings.ToLower(d.Name)) {
 			return nil, fmt.Errorf("cannot serve %q as %q: it needs a path, and a name other than memory, system, temp and main", d.Path, d.Name)
@@ -185,6 +187,11 @@ func (e *engine) describe(ctx context.Context, w *worker, version uint64, g *gua
 	}
 	catalog.Version = version
 	p := &published{version: version, guard: g, hasMacros: hasMacros(catalog)}
+	if w != e.admin { // After its own DDL a transaction counts as changing everything.
+		p.names = &nameGraph{}
+	} else if p.names, err = loadNameGraph(ctx, w.Conn, catalog, e.current); err != nil {
+		return nil, err
+	}
 	p.message.JSON, err = json.Marshal(catalog)
 	return p, err
 }
@@ -233,8 +240,11 @@ func (e *engine) exec(ctx context.Context, script string) error {
 		return errors.New("the server is closed")
 	}
 	e.noMacros.Store(false)
-	_, err := e.admin.Run(ctx, script, nil, nil)
-	_ = e.admin.control("ROLLBACK") // Usually there is nothing to roll back.
+	var err error
+	e.versions.change(map[string]bool{protocol.Everything: true}, func() {
+		_, err = e.admin.Run(ctx, script, nil, nil)
+		_ = e.admin.control("ROLLBACK") // Usually there is nothing to roll back.
+	})
 	return errors.Join(err, e.publish(context.WithoutCancel(ctx), true))
 }
 

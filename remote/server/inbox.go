@@ -54,7 +54,7 @@ func (b *inbox) next() (*step, error) {
 		return nil, b.err
 	}
 	s, err := b.read()
-	if err == nil && s.upload != nil {
+	if err == nil && s.upload != nil && !s.upload.Held {
 		b.steps = make(chan *step, protocol.MaxSteps)
 		go b.pump()
 	}
@@ -129,6 +129,14 @@ func (b *inbox) readStep(f protocol.Frame) (s *step, err error) {
 	if err := f.Decode(&u.Upload); err != nil {
 		return nil, err
 	}
+	if u.Held {
+		var ok bool
+		if u.relation, ok = b.statement.server.held.Get(b.heldKey(u)); !ok {
+			return nil, &uploadError{&protocol.Error{Code: protocol.CodeNotHeld}}
+		}
+		s.upload = u
+		return s, nil
+	}
 	u.relation = duck.NewRelation(duck.Options{Estimate: u.Rows, Once: u.Once})
 	u.relation.Spool()
 	if u.receiver, err = protocol.NewReceiver(u.relation, u.Columns); err != nil {
@@ -153,10 +161,19 @@ func (b *inbox) readRows(f protocol.Frame) error {
 			return errors.Join(io.ErrUnexpectedEOF, errors.New("an upload ended with rows missing"))
 		}
 		delete(b.open, f.Step)
+		if len(u.Digest) > 0 && !u.Once {
+			b.statement.server.held.Add(b.heldKey(u), u.relation, u.relation.Size())
+		}
 		u.relation.Finish(nil)
 		return nil
 	}
 	return protocol.ErrMalformed
+}
+
+func (b *inbox) heldKey(u *upload) heldKey {
+	key := heldKey{conn: b.statement.id}
+	copy(key.digest[:], u.Digest)
+	return key
 }
 
 // hold counts r, if not nil, among the statement's inputs, and checks their size.

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
 )
@@ -65,6 +66,7 @@ type Server struct {
 	engine   *engine
 	listener *transport.Listener
 	boot     uint64
+	held     *protocol.Held[heldKey, *duck.Relation]
 	logins   loginLimiter
 	metrics  metrics
 	draining atomic.Bool
@@ -80,7 +82,8 @@ type Server struct {
 
 // Start returns a server that is accepting connections.
 func Start(config Config) (*Server, error) {
-	s := &Server{limits: config.Limits, log: config.Logger, boot: rand.Uint64(), failed: make(chan error, 1), clients: map[uint64]*client{}}
+	s := &Server{limits: config.Limits, log: config.Logger, boot: rand.Uint64() | 1, failed: make(chan error, 1), clients: map[uint64]*client{}}
+	s.held = protocol.NewHeld[heldKey, *duck.Relation](heldUploadBytes)
 	s.limits.Connections = cmp.Or(s.limits.Connections, 1024)
 	s.limits.Statements = cmp.Or(s.limits.Statements, 1024)
 	s.limits.UploadBytes = cmp.Or(s.limits.UploadBytes, 8<<30)

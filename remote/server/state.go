@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/hmac"
 	"crypto/rand"
@@ -88,6 +89,7 @@ func readJSON[T any](path string, v *T) error {
 	if err != nil {
 		return err
 	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	var head struct{ Version int }
 	if json.Unmarshal(data, &head) != nil {
 		return fmt.Errorf("%s is not valid JSON", path)

@@ -18,6 +18,9 @@ import (
 // streamAfter is how long a query runs before a goroutine starts to send its rows beside it.
 const streamAfter = time.Millisecond
 
+// endLinger is how long a small batch waits for what follows it.
+const endLinger = 10 * time.Millisecond
+
 // A statement runs the steps of one stream, in order.
 type statement struct {
 	*request
@@ -31,8 +34,10 @@ type statement struct {
 	own   *transaction // one for this statement alone
 	inbox inbox
 	// inputs are those of the steps so far.
-	inputs  map[int]*duck.Relation
-	uploads []*upload
+	inputs   map[int]*duck.Relation
+	uploads  []*upload
+	kept     reach // of the kept results together
+	deferred []*step
 }
 
 func (r *request) statement(f protocol.Frame) (err error) {
@@ -98,7 +103,7 @@ func (st *statement) run() (err error) {
 			st.inputs[u.Input], st.uploads = u.relation, append(st.uploads, u)
 			continue
 		}
-		if err := st.step(next.index, &next.query); err != nil {
+		if err := st.step(next); err != nil {
 			return err
 		}
 		if err := st.flush(); err != nil || next.query.Last {
@@ -123,11 +128,23 @@ func (st *statement) checkVersion(t *transaction) error {
 }
 
 // step runs one query and answers it.
-func (st *statement) step(index int, q *protocol.Query) error {
-	start := time.Now()
+func (st *statement) step(s *step) error {
+	start, index, q := time.Now(), s.index, &s.query
 	var end protocol.End
 	var held *duck.Relation
 	err := st.inTransaction(func(t *transaction) (err error) {
+		if end.Unchanged = st.unchanged(&q.Known); end.Unchanged {
+			end.Lineage = q.Known
+			return nil
+		}
+		end.Lineage = st.track(t, q)
+		if end.Unchanged = q.Lazy && q.To == protocol.ToInput && end.Lineage.Boot != 0; end.Unchanged {
+			st.deferred = append(st.deferred, s)
+			return nil
+		}
+		if err := st.runDeferred(t); err != nil {
+			return err
+		}
 		wasSuspect := t.suspect
 		t.suspect = true
 		if held, err = st.execute(t, index, q, &end); err != nil {
@@ -145,9 +162,15 @@ func (st *statement) step(index int, q *protocol.Query) error {
 		}
 		return nil
 	})
+	for _, u := range st.uploads { // The answer tells the client that these are held.
+		if len(u.Digest) > 0 && u.relation.Size() <= protocol.MaxHeldUpload && err == nil {
+			_ = u.relation.Wait(st.ctx) // If it fails, the client finds out when it next leaves it out.
+		}
+	}
 	switch {
 	case err != nil:
 		return err
+	case end.Unchanged:
 	case q.To == protocol.ToInput:
 		end.Rows, _ = held.Len()
 		st.inputs[q.Input] = held
@@ -175,7 +198,7 @@ func (st *statement) execute(t *transaction, index int, q *protocol.Query, end *
 		defer p.Close()
 	}
 	if q.To == protocol.ToClient && !st.header.Write {
-		*end, err = st.runStreaming(t.worker, p, index, q)
+		end.Rows, end.Changed, err = st.runStreaming(t.worker, p, index, q)
 	} else {
 		if q.To != protocol.ToNowhere {
 			held = duck.NewRelation(duck.Options{})
@@ -243,9 +266,8 @@ func (st *statement) awaitUploads(q *protocol.Query) error {
 }
 
 // runStreaming runs a read and sends its rows as they come. A quick one needs no second goroutine.
-func (st *statement) runStreaming(w *worker, p *prepared, index int, q *protocol.Query) (protocol.End, error) {
+func (st *statement) runStreaming(w *worker, p *prepared, index int, q *protocol.Query) (rows, changed int64, err error) {
 	result := duck.NewRelation(duck.Options{Once: true})
-	var rows int64
 	var sendErr error
 	sent := make(chan struct{})
 	send := func() {
@@ -255,12 +277,12 @@ func (st *statement) runStreaming(w *worker, p *prepared, index int, q *protocol
 		rows, sendErr = st.send(index, result)
 	}
 	sender := time.AfterFunc(streamAfter, send)
-	changed, err := st.runPrepared(w, p, q, result)
+	changed, err = st.runPrepared(w, p, q, result)
 	if sender.Stop() {
 		send()
 	}
 	<-sent
-	return protocol.End{Rows: rows, Changed: changed}, cmp.Or(err, sendErr)
+	return rows, changed, cmp.Or(err, sendErr)
 }
 
 // runPrepared turns duckdb-go's panic at an argument of the wrong type into an error.
@@ -290,8 +312,9 @@ func (st *statement) send(index int, result *duck.Relation) (rows int64, err err
 		return 0, err
 	}
 	defer reader.Close()
-	return protocol.SendBatches(st.ctx, reader, index, st.header.Packed, func(frame []byte) error {
-		if err := st.addFrame(frame, st.header.Packed); err != nil || reader.Ready() {
+	return protocol.SendBatches(st.ctx, reader, index, st.header.Packed, func(frame []byte, _ int64) error {
+		// A few rows leave together with their End, or a client that reads just one would not see it to cache them.
+		if err := st.addFrame(frame, st.header.Packed); err != nil || len(st.out) == 0 || reader.Ready(endLinger) {
 			return err
 		}
 		return st.flush()

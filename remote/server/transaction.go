@@ -14,6 +14,8 @@ type transaction struct {
 	catalog  *published // of the snapshot, with the transaction's own DDL
 	readOnly bool
 	ddl      bool
+	clock    uint64          // read before the snapshot was taken
+	written  map[string]bool // tables
 	// suspect is set after an error, which may or may not have aborted the transaction.
 	suspect bool
 }
@@ -28,7 +30,7 @@ func (e *engine) begin(readOnly bool) (*transaction, error) {
 		sql = "BEGIN READ ONLY"
 	}
 	e.schema.RLock()
-	t := &transaction{engine: e, worker: w, catalog: e.current, readOnly: readOnly}
+	t := &transaction{engine: e, worker: w, catalog: e.current, readOnly: readOnly, clock: e.versions.now(), written: map[string]bool{}}
 	err = w.control(sql)
 	e.schema.RUnlock()
 	if err != nil {

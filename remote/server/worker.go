@@ -37,6 +37,7 @@ type prepared struct {
 	*duckdb.Stmt
 	verdict
 	cached bool
+	reach  *reach
 }
 
 func newWorker(conn *duck.Conn, defaultPath string) *worker {

@@ -65,7 +65,14 @@ func (l *writeLog) lookup(number uint64) (changed int64, err error) {
 
 // commit commits t as the given write, and adds the new catalog to the reply if there is one.
 func (r *request) commit(t *transaction, number uint64, changed int64) error {
-	catalog, err := t.commit()
+	var catalog *published
+	var err error
+	if t.ddl {
+		t.written[protocol.Everything] = true
+	}
+	if changes := t.engine.versions.change(t.written, func() { catalog, err = t.commit() }); changes != nil {
+		r.add(protocol.KindChanges, 0, &changes)
+	}
 	switch e, _ := errors.AsType[*duckdb.Error](err); {
 	case err == nil, errors.Is(err, errCatalogLost):
 		r.writes.record(number, changed)
@@ -104,6 +111,8 @@ func (r *request) outcome(f protocol.Frame) (changed int64, err error) {
 	}
 	select {
 	case <-old.done:
+		changes, _, _ := s.engine.versions.since(0)
+		r.add(protocol.KindChanges, 0, &changes)
 		return old.writes.lookup(id.Number)
 	case <-r.stream.Context().Done():
 		return 0, errNoRecord
