@@ -28,6 +28,8 @@ type Function struct {
 	Volatile  bool
 	// Portable functions are built into every site and depend on their arguments alone.
 	Portable bool
+	// Exports allows EXPORT_STATE, for a planner that never moves the state to another DuckDB.
+	Exports bool
 }
 
 // Parse builds the operator tree of canonical SQL from the JSON that SyntaxSQL made of it.

@@ -251,7 +251,11 @@ func (p *parser) call(s *exprSyntax, sc *scope) *algebra.Expr {
 		}
 	}
 	if s.ExportState {
-		p.fail("an aggregate exports its state")
+		if !f.Exports {
+			p.fail("an aggregate exports its state")
+		}
+		t.text(exportState)
+		name += StateSuffix
 	}
 
 	kind := algebra.KindCall

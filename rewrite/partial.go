@@ -24,6 +24,11 @@ type Split struct {
 	final *algebra.Node
 }
 
+// StateSuffix ends the name of an aggregate call that gives its state in place of its result.
+const StateSuffix = " state"
+
+const exportState = " EXPORT_STATE"
+
 // exported lists the aggregates that are split by way of DuckDB's own state, so that the result has the same bits.
 var exported = []string{"avg", "stddev_samp", "stddev", "stddev_pop", "var_samp", "variance", "var_pop"}
 
@@ -65,8 +70,8 @@ func (s *Split) add(q *algebra.Query, call *algebra.Expr) *algebra.Expr {
 			return nil
 		}
 		state := *call
-		state.Name, state.Text = call.Name+" state", slices.Clone(call.Text)
-		state.Text[len(call.Args)] += " EXPORT_STATE"
+		state.Name, state.Text = call.Name+StateSuffix, slices.Clone(call.Text)
+		state.Text[len(call.Args)] += exportState
 		partial = &state
 	}
 	p := algebra.Ref(q.Define(partial))

@@ -85,7 +85,7 @@ func (s *search) price(n *algebra.Node, site algebra.Site, est *cost.Estimate, i
 		}
 	}
 	p.rows = max(1, est.Rows*p.shrink)
-	p.work += s.Model.Compute(n, rows, p.rows)
+	p.work += s.Model.Compute(n, rows, p.rows) + s.penalty(site, n)
 	switch {
 	case len(in) > 1:
 		p.flags &^= arrived

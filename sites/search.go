@@ -20,6 +20,19 @@ type Options struct {
 	KeepLocal bool
 	// FixedOrder makes the Cost placement choose only sites: the joins stay in the query's order and no reducer is tried.
 	FixedOrder bool
+	// Able, if set, reports whether a remote site can run an operator, whose inputs it must not look at,
+	// or receive a transfer.
+	Able func(algebra.Site, *algebra.Node) bool
+}
+
+// impossible is the work of what a site cannot do. Any plan without it is cheaper.
+const impossible = 1e30
+
+func (o *Options) penalty(site algebra.Site, n *algebra.Node) float64 {
+	if o.Able != nil && site != algebra.Client && !o.Able(site, n) {
+		return impossible
+	}
+	return 0
 }
 
 // A Tree is a query with a site for each operator and explicit transfers.
@@ -32,7 +45,7 @@ type Tree struct {
 func Search(q *algebra.Query, o Options) (*Tree, error) {
 	s := newSearch(q, o)
 	best := s.run()
-	if best == nil {
+	if best == nil || o.Able != nil && best.work >= impossible {
 		return nil, errors.New("no site can run it")
 	}
 	placed := *q

@@ -149,6 +149,7 @@ func (s *search) send(p *plan, to algebra.Site, cols []algebra.Col, unordered bo
 	out.site, out.work, out.wait, out.flags = to, p.work+work, p.wait+s.Model.Latency(max(p.site, to)), p.flags|moved|arrived
 	out.work, out.keep = out.work+p.keep, 0
 	out.node = &algebra.Node{Op: algebra.OpTransfer, In: []*algebra.Node{p.node}, Cols: cols, Site: to, Rows: p.rows, Bytes: volume.Bytes}
+	out.work += s.penalty(to, out.node)
 	if p.rows == p.est.Rows {
 		out.node.Key = p.est.Key
 	}
