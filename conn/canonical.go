@@ -3,7 +3,6 @@ package conn
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/hybridduck/hybridduck/internal/canonical"
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -35,8 +34,7 @@ func (r *run) canonical(b sqltext.Bound) (*read, error) {
 	if _, refused := errors.AsType[declinedError](err); err == nil || refused || isStale(err) || r.ctx.Err() != nil {
 		return q, err
 	}
-	reason, _, _ := strings.Cut(err.Error(), "\n")
-	return nil, declined(reason)
+	return nil, declined(firstLine(err))
 }
 
 // unoptimized lends f a connection that binds names as the user's does, with the optimizer off.
@@ -99,10 +97,3 @@ func (r *run) impersonate(f func(*duck.Conn) error) error {
 		return f(c)
 	})
 }
-
-// The driver's names for what it shares with the server.
-var (
-	values         = canonical.Values
-	describeNames  = canonical.Names
-	stringConstant = canonical.String
-)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/hybridduck/hybridduck/internal/canonical"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/mirror"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
@@ -208,7 +209,7 @@ func (r *run) produce(stmt *duckdb.Stmt, args []driver.NamedValue, stream bool) 
 // prune keeps the wanted columns of a query.
 func (r *run) prune(b sqltext.Bound, wanted func(string) bool) sqltext.Bound {
 	var names []string
-	if r.unoptimized(func(c *duck.Conn) (err error) { names, err = describeNames(r.ctx, c, b); return err }) != nil {
+	if r.unoptimized(func(c *duck.Conn) (err error) { names, err = canonical.Names(r.ctx, c, b); return err }) != nil {
 		return b
 	}
 	kept := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !wanted(name) })

@@ -46,6 +46,7 @@ func TestDifferential(t *testing.T) {
 					} else if p.Stats.Route == hybridduck.RoutePlanned {
 						planned++
 					}
+					require.NotContains(t, p.Stats.Reason, "could not be bound", query)
 				}
 				if round%10 == 7 {
 					p.Exec(pick(g, "COMMIT", "ROLLBACK"))

@@ -26,7 +26,11 @@ func registerFunctions(c *duck.Conn, current func() *run) error {
 			if scan := t.Scan; scan != nil {
 				// A statement that PREPARE has bound runs in a later run.
 				t.Scan = func(ctx context.Context, projected []int) (*duck.Relation, func(), error) {
-					if now := current(); now != r {
+					now := current()
+					if now.dry || now.blank {
+						return emptyRelation(t.Columns, projected), nil, nil
+					}
+					if now != r {
 						return rebind(ctx, now, args, bind, t.Columns, projected)
 					}
 					return scan(ctx, projected)
@@ -45,6 +49,16 @@ func registerFunctions(c *duck.Conn, current func() *run) error {
 		register(cacheFunction, 0, (*run).bindCache),
 		register(catalogFunction, 2, (*run).bindCatalog),
 	)
+}
+
+func emptyRelation(columns []duck.Column, projected []int) *duck.Relation {
+	var o duck.Options
+	for _, i := range projected {
+		o.Columns = append(o.Columns, columns[i])
+	}
+	rel := duck.NewRelation(o)
+	rel.Finish(nil)
+	return rel
 }
 
 func rebind(ctx context.Context, r *run, args []string, bind func(*run, []string) (duck.Table, error), columns []duck.Column, projected []int) (*duck.Relation, func(), error) {
@@ -110,6 +124,9 @@ func (r *run) bindTable(function string, args []string) (duck.Table, error) {
 		return duck.Table{Columns: mirror.Placeholder(&t.Table)}, nil
 	}
 	r.touch(t.site)
+	if holdsStates(t.Columns) {
+		return duck.Table{}, errStates
+	}
 	if len(t.Columns) == 0 {
 		return duck.Table{}, duck.NewError("Catalog Error: view " + t.Qualified() + " no longer binds on its site")
 	}

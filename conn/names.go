@@ -14,11 +14,13 @@ type localNames struct {
 	databases map[string]bool
 	objects   map[mirror.Key]localObject
 	temporary []string // the statements that make the temporary tables and views
+	secure    bool     // some view is secure
 	collated  bool     // some table or view has a collation
 }
 
 type localObject struct {
 	view     bool
+	states   bool // a table that may hold aggregate states
 	ownRowid bool // a table that may have a column named rowid
 }
 
@@ -28,7 +30,8 @@ var localKinds = map[string]sqltext.Kind{
 
 const listNames = `
 SELECT kind, database_name, schema_name, name, contains(lower(sql), 'rowid'), contains(sql, 'COLLATE'),
-	CASE WHEN database_name = 'temp' THEN sql END
+	CASE WHEN database_name = 'temp' THEN sql END, starts_with(sql, 'CREATE SECURE') OR starts_with(sql, 'CREATE TEMP SECURE'),
+	contains(sql, '` + stateType + `')
 FROM (
 	SELECT 'table' AS kind, database_name, schema_name, table_name AS name, sql, table_oid AS oid FROM system.main.duckdb_tables()
 	UNION ALL SELECT 'view', database_name, schema_name, view_name, sql, view_oid FROM system.main.duckdb_views() WHERE NOT internal
@@ -63,8 +66,9 @@ func (r *run) localNames() (*localNames, error) {
 		case kind == "database":
 			names.databases[key.Database] = true
 		default:
-			names.objects[key] = localObject{view: kind == "view", ownRowid: row[4] == true}
+			names.objects[key] = localObject{view: kind == "view", ownRowid: row[4] == true, states: row[8] == true}
 			names.collated = names.collated || row[5] == true
+			names.secure = names.secure || row[7] == true
 			if row[6] != nil {
 				names.temporary = append(names.temporary, text(row[6]))
 			}

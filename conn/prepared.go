@@ -10,6 +10,7 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/hybridduck/hybridduck/internal/canonical"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
 )
@@ -71,7 +72,8 @@ func (r *run) executeText(req request) (result, error) {
 	var edits []sqltext.Edit
 	spelled := map[string]string{}
 	for i, name := range p.Params {
-		value, constant, err := r.argument(call, expressions[i])
+		// A site takes no arguments with a PIVOT, which may be several statements.
+		value, constant, err := r.argument(call, expressions[i], p.Mentions("pivot", "pivot_wider"))
 		if err != nil {
 			return result{}, err
 		}
@@ -112,7 +114,7 @@ func executeArguments(call sqltext.Bound, params []string) ([]sqltext.Span, erro
 }
 
 // argument evaluates an argument of EXECUTE. It gives a value that duckdb-go binds with the same type, or else a constant in SQL.
-func (r *run) argument(call sqltext.Bound, expression sqltext.Span) (value driver.Value, constant string, err error) {
+func (r *run) argument(call sqltext.Bound, expression sqltext.Span, spell bool) (value driver.Value, constant string, err error) {
 	if t := call.At(expression.From); t.Kind == sqltext.Param && expression.To == expression.From+1 {
 		return call.Compose(expression).Args[0].Value, "", nil
 	}
@@ -125,7 +127,7 @@ func (r *run) argument(call sqltext.Bound, expression sqltext.Span) (value drive
 	if err != nil {
 		return nil, "", err
 	}
-	if rows, err := rel.Values(r.ctx); err == nil && len(rows) == 1 {
+	if rows, err := rel.Values(r.ctx); err == nil && len(rows) == 1 && !spell {
 		switch value = rows[0][0]; value.(type) {
 		case bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64, duckdb.Interval:
 			if columns[0].Type != "JSON" && columns[0].Type != "VARIANT" {
@@ -151,5 +153,5 @@ func typedConstant(value driver.Value, sqlType string) string {
 	if value == nil {
 		return "CAST(NULL AS " + sqlType + ")"
 	}
-	return "CAST(" + stringConstant(text(value)) + " AS " + sqlType + ")"
+	return "CAST(" + canonical.String(text(value)) + " AS " + sqlType + ")"
 }

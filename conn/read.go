@@ -33,14 +33,21 @@ func (r *run) read(b sqltext.Bound, all objects, wantRows bool) (result, error) 
 		}
 		return r.send(s, b, wantRows)
 	}
-	b = b.Replace(r.standIns(b, all)...)
+	if b = b.Replace(r.standIns(b, all)...); b.Mentions("describe", "desc", "show") {
+		if b, err = r.spellDescriptions(b); err != nil {
+			return result{}, err
+		}
+	}
 	q, err := r.plannable(b, all)
 	if err == nil && q != nil {
+		r.asPlanned = true
 		var res result
 		if res, err = r.planRead(q); err == nil {
 			r.route(RoutePlanned, "")
 			return res, nil
 		}
+		_, refused := errors.AsType[declinedError](err)
+		r.asPlanned = !refused
 	}
 	if err = r.fallBack(err); err != nil {
 		return result{}, err
@@ -68,7 +75,7 @@ func (r *run) notePlainScan() {
 // sequences it uses. It is nil when the query is the planner's.
 func (r *run) homeOf(b sqltext.Bound, all objects) (*site, error) {
 	s, one := all.site()
-	if one && all.allAt(s) && !r.history.plain && (r.placement != sites.Local || all.any(object.siteOnly) || describes(b.Statement) || b.Mentions("rowid")) {
+	if one && all.allAt(s) && r.history.plain == "" && (r.placement != sites.Local || all.any(object.siteOnly) || describes(b.Statement) || b.Mentions("rowid")) {
 		return s, r.claimSequences(all)
 	}
 	needed := slices.DeleteFunc(slices.Clone(all), func(o object) bool { return !o.siteOnly() || o.Use == sqltext.Describes })
@@ -176,8 +183,10 @@ func (r *run) plannable(b sqltext.Bound, all objects) (*read, error) {
 		}
 	}
 	switch {
-	case r.history.plain:
-		return nil, declined("the site could not run the statement")
+	case r.history.plain != "":
+		return nil, declined(r.history.plain)
+	case slices.ContainsFunc(b.Refs, readsOwnText):
+		return nil, declined("the statement reads its own text")
 	case describes(b.Statement) && b.Verb != "summarize":
 		return nil, nil
 	}
@@ -194,5 +203,20 @@ func (r *run) plannable(b sqltext.Bound, all objects) (*read, error) {
 	if err != nil || len(q.Tables) == 0 {
 		return nil, err
 	}
+	if r.hidesTables(q) {
+		return nil, declined("a secure view hides what it reads")
+	}
 	return q, r.begin()
+}
+
+func readsOwnText(ref sqltext.Ref) bool {
+	return ref.Kind == sqltext.Function && ref.Last() == "current_query"
+}
+
+// hidesTables reports whether a canonical query still holds a view. DuckDB does not expand secure ones.
+func (r *run) hidesTables(q *read) bool {
+	names := r.conn.names
+	return names != nil && names.secure && slices.ContainsFunc(sqltext.Parse(q.SQL).Refs, func(ref sqltext.Ref) bool {
+		return ref.Kind == sqltext.Table && len(ref.Name) == 3 && names.objects[mirror.NewKey(ref.Kind, ref.Name[0], ref.Name[1], ref.Name[2])].view
+	})
 }

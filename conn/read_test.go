@@ -47,6 +47,18 @@ func TestRoutes(t *testing.T) {
 	require.Equal(t, 1, p.Stats.RoundTrips)
 }
 
+func TestWhatThePlannerMustNotSee(t *testing.T) {
+	p := crates(t, "")
+	p.Exec("CREATE SECURE VIEW sealed(a, b) AS SELECT id, qty FROM cloud.crate")
+	for _, query := range []string{"SELECT b, tag FROM sealed JOIN pick ON a = id", "SELECT current_query() FROM cloud.crate"} {
+		p.Query(query)
+		require.Equal(t, hybridduck.RoutePlainScan, p.Stats.Route)
+		require.Contains(t, oracle.Fetch(context.Background(), p.Hybrid, "EXPLAIN "+query).Rows[0], "plain scan")
+	}
+	p.Refuses("another text", "INSERT INTO cloud.crate(id, tag) VALUES (9, current_query())")
+	p.Refuses("aggregate states", "CREATE TABLE cloud.states AS SELECT sum(id) EXPORT_STATE FROM pick")
+}
+
 func TestNames(t *testing.T) {
 	p := crates(t, "", "cloud", "lake")
 	p.Script(`
@@ -311,7 +323,9 @@ func TestIntrospection(t *testing.T) {
 		"SELECT index_name, table_name FROM duckdb_indexes() JOIN duckdb_tables() USING (table_oid, table_name)",
 		"DESCRIBE cloud.crate", "DESCRIBE FROM cloud.crate", "SHOW lake.attic.part", "PRAGMA table_info('cloud.crate')", "PRAGMA table_info(cloud.crate)",
 		"CALL pragma_table_info('cloud.crate')", "FROM (DESCRIBE cloud.crate), pick", "FROM pragma_table_info('cloud.crate') a, pragma_table_info('pick')",
-		"SELECT column_name, min, count FROM (SUMMARIZE cloud.crate)", "SELECT column_name, column_type FROM (DESCRIBE FROM cloud.crate, pick)",
+		"SELECT column_name, min, count FROM (SUMMARIZE cloud.crate)", "DESCRIBE FROM cloud.crate, pick, cloud.heavy",
+		"SELECT key, \"default\" FROM (DESCRIBE SELECT p.name, p.id + 1, max(c.id) OVER (), p.id FROM lake.attic.part p, cloud.crate c LIMIT 1)",
+		"SELECT table_name FROM duckdb_tables()",
 	} {
 		p.Same(query)
 	}

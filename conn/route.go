@@ -148,9 +148,14 @@ func (r *run) recover(req request, err error) error {
 	switch e.Type {
 	case duckdb.ErrorTypeCatalog, duckdb.ErrorTypePermission, duckdb.ErrorTypeMissingExtension, duckdb.ErrorTypeAutoLoad:
 		if r.asWritten { // The client may have a function that the site lacks or refuses.
-			r.history.plain = true
+			r.history.plain = "the site could not run the statement: " + firstLine(e)
 			return errAgain
 		}
+	}
+	// The query itself has been bound, so a fragment is at fault.
+	if r.asPlanned && slices.Contains([]duckdb.ErrorType{duckdb.ErrorTypeParser, duckdb.ErrorTypeBinder, duckdb.ErrorTypeCatalog}, e.Type) {
+		r.history.plain = "a part of the plan could not be bound: " + firstLine(e)
+		return errAgain
 	}
 	if len(r.statements) > 0 || e.Type != duckdb.ErrorTypeCatalog && e.Type != duckdb.ErrorTypeBinder {
 		return err
@@ -165,6 +170,11 @@ func (r *run) recover(req request, err error) error {
 	default:
 		return fmt.Errorf("%w (without it: %w)", again, err)
 	}
+}
+
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
 }
 
 // doubt picks the sites whose new tables, columns or schemas could explain a statement's failure to bind.

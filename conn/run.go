@@ -39,10 +39,12 @@ type run struct {
 	writes     *object        // the remote target
 	hybrid     bool           // not all that can fail runs on the user's connection
 	ownTx      bool           // the run has opened a local transaction
+	asPlanned  bool           // a read has run by the planner's SQL
 	asWritten  bool           // a read has gone to its site as it is
 	unchecked  bool           // requests name no catalog version
 	mirroring  bool           // functions are bound only to make views or macros over them
 	declined   string         // why the planner has refused
+	blank      bool           // remote tables are scanned as if they were empty
 	pathOnly   bool           // only the search path's catalogs matter
 	out        *duck.Relation // the result, while it streams
 	background sync.WaitGroup
@@ -70,7 +72,7 @@ type attempts struct {
 	refreshed bool // the doubted catalogs have been fetched again
 	careful   bool
 	asked     []*site // those that stale attempts have sent requests to
-	plain     bool    // the site could not run the statement as it is written
+	plain     string  // why the statement must go by the plain scan
 }
 
 // A step is one request of a run.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hybridduck/hybridduck/internal/canonical"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
 	"github.com/hybridduck/hybridduck/remote"
@@ -183,7 +184,7 @@ func (r *run) textRows(columns []string, rows [][]string) (result, error) {
 	}
 	tuples := make([]string, len(rows))
 	for i, row := range rows {
-		tuples[i] = list(row, stringConstant)
+		tuples[i] = list(row, canonical.String)
 	}
 	rel := duck.NewRelation(duck.Options{})
 	return result{relation: rel}, r.pool.side(func(c *duck.Conn) error {

@@ -3,9 +3,12 @@ package conn
 import (
 	"errors"
 	"slices"
+	"strings"
 
+	"github.com/hybridduck/hybridduck/internal/canonical"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
+	"github.com/hybridduck/hybridduck/remote"
 )
 
 // isDefinition reports whether a statement changes a catalog and evaluates no query now.
@@ -44,6 +47,12 @@ func (r *run) write(b sqltext.Bound, all objects, wantRows bool) (result, error)
 	if err := r.syntaxFirst(b.SQL, nil); err != nil {
 		return result{}, err
 	}
+	if to != nil && slices.ContainsFunc(b.Refs, readsOwnText) {
+		return result{}, unsupported("current_query() cannot be written to a site, which runs another text")
+	}
+	if b.Verb == "create" && (b.Mentions("export_state") || all.any(object.holdsStates)) {
+		return result{}, errStates
+	}
 	if to != nil && b.Verb == "copy" {
 		return r.copyFrom(b, all[0], wantRows)
 	}
@@ -60,6 +69,19 @@ func (r *run) write(b sqltext.Bound, all objects, wantRows bool) (result, error)
 		return result{}, nil
 	}
 	return r.runLocal(request{Statement: rewritten.Statement, args: rewritten.Args, wantRows: wantRows})
+}
+
+// stateType is how DuckDB lists every kind of aggregate state, so none can be declared elsewhere.
+const stateType = "AGGREGATE_STATE"
+
+var errStates = unsupported("aggregate states keep their type only in the place where they are; finalize them there")
+
+func holdsStates(columns []remote.Column) bool {
+	return slices.ContainsFunc(columns, func(c remote.Column) bool { return strings.Contains(c.Type, stateType) })
+}
+
+func (o object) holdsStates() bool {
+	return o.local.states || o.table != nil && holdsStates(o.table.Columns)
 }
 
 // destination is the site that a statement writes to, or nil for the client.
@@ -125,7 +147,7 @@ func (r *run) define(b sqltext.Bound, all objects, wantRows bool) (result, error
 				return result{}, err
 			}
 			edits = append(edits, edit)
-		case o.Kind == sqltext.Sequence && b.Object == "table":
+		case o.Kind == sqltext.Sequence && b.Object == "table" && b.Verb == "create":
 			return result{}, secondDatabase(o.database, target.database)
 		case o.state && o.Last() != "getvariable", o.Kind == sqltext.Table && b.Object == "table",
 			o.Kind == sqltext.TableFunction && o.site == nil && !r.isMacro(o) && !r.isUDF(o.Last()):
@@ -258,7 +280,7 @@ func isConstant(st *sqltext.Statement, o object) bool {
 // spellValue replaces a constant call by its value on the client.
 func (r *run) spellValue(b sqltext.Bound, o object) (sqltext.Edit, error) {
 	query := b.Compose(sqltext.SQL("SELECT typeof(v), CAST(v AS VARCHAR) FROM (SELECT"), o.Span, sqltext.SQL("AS v)"))
-	rows, err := values(r.ctx, r.local(), query.SQL, query.Args)
+	rows, err := canonical.Values(r.ctx, r.local(), query.SQL, query.Args)
 	if err != nil {
 		return sqltext.Edit{}, err
 	}
