@@ -108,7 +108,10 @@ func (s *traceSpan) follow(r *run, st *step) {
 	if s == nil || st.Step == nil {
 		return
 	}
-	start := TraceStart{Kind: TraceFragment, SQL: st.SQL}
+	start := TraceStart{Kind: TraceFragment, SQL: st.SQL, Progress: func() (p Progress) {
+		p.Rows, p.Expected, p.Bytes = st.Progress()
+		return p
+	}}
 	if st.SQL == "" {
 		start.Kind = TraceUpload
 	}

@@ -1,4 +1,4 @@
-// Command hybridduck serves DuckDB databases to hybridduck clients, and manages such a server.
+// Command hybridduck serves DuckDB databases, manages such a server, and runs SQL across local and remote data.
 package main
 
 import (
@@ -9,7 +9,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+
+	"github.com/hybridduck/hybridduck"
+	"github.com/hybridduck/hybridduck/internal/console"
 )
 
 // A command runs with the arguments after its name, until it is done or ctx ends.
@@ -21,6 +25,7 @@ type command struct {
 var commands = []command{
 	{"demo", "show one query under each placement, with no set-up", demo},
 	{"serve", "serve DuckDB databases", serve},
+	{"query", "run SQL and print its results", query},
 	{"token", "create, list and revoke a server's tokens", token},
 	{"backup", "copy a live database to a file", backup},
 	{"bench", "time TPC-H and TPC-DS over an emulated link", benchmark},
@@ -28,6 +33,26 @@ var commands = []command{
 
 // errUsage ends a command that has already explained its usage.
 var errUsage = errors.New("usage")
+
+// A usageError is a fault in the command line, or in a file that it names.
+type usageError struct{ error }
+
+// exitStatus lets a script tell the kinds of failure apart.
+func exitStatus(ctx context.Context, err error) int {
+	switch {
+	case errors.As(err, &usageError{}):
+		return 2
+	case errors.Is(err, hybridduck.ErrOutcomeUnknown):
+		return 5
+	case ctx.Err() != nil:
+		return 130
+	case errors.Is(err, hybridduck.ErrUnauthorized):
+		return 4
+	case errors.Is(err, hybridduck.ErrUnavailable):
+		return 3
+	}
+	return 1
+}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -46,9 +71,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 			return 0
 		case errors.Is(err, errUsage):
 			return 2
+		case errors.Is(err, syscall.EPIPE) && c.name == "query":
+			return 141
 		default:
-			fmt.Fprintf(stderr, "hybridduck %s: %v\n", c.name, err)
-			return 1
+			// A message can quote values from a database.
+			fmt.Fprintf(stderr, "hybridduck %s: %s\n", c.name, strings.Join(console.Lines(strings.TrimPrefix(err.Error(), "hybridduck: ")), "\n"))
+			return exitStatus(ctx, err)
 		}
 	}
 	fmt.Fprint(stderr, "Usage: hybridduck COMMAND [-h]\n\n")

@@ -19,23 +19,28 @@ const maxLine = 64 << 10
 func Read(r io.Reader, limit int64) (string, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 	if int64(len(text)) > limit {
-		return "", fmt.Errorf("the text is longer than %d bytes", limit)
+		return "", fmt.Errorf("the file is longer than %d bytes", limit)
 	}
 	return string(text), err
 }
 
-// Line returns the one line of a file, such as a token or a URL, without the white space around it.
-// Its errors repeat none of the contents.
-func Line(path string) (string, error) {
+// ReadFile is Read for the file at path.
+func ReadFile(path string, limit int64) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	text, err := Read(f, maxLine)
+	return Read(f, limit)
+}
+
+// Line returns the one line of a file, such as a token or a URL, without the white space around it.
+// Its errors repeat none of the contents.
+func Line(path string) (string, error) {
+	text, err := ReadFile(path, maxLine)
 	switch text = strings.TrimSpace(text); {
 	case err != nil:
-		return "", fmt.Errorf("%s: %w", path, err)
+		return "", err
 	case text == "":
 		return "", fmt.Errorf("%s is empty", path)
 	case strings.ContainsAny(text, "\r\n"):
