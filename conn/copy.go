@@ -161,7 +161,7 @@ func (d databaseCopy) copy() error {
 		kind, schema, name := def[0], def[1], def[2]
 		path := "." + duck.QuoteName(schema) + "." + duck.QuoteName(name)
 		if d.schema {
-			if err := d.define(kind, schema, path, def[3], def[4]); err != nil {
+			if err := d.define(kind, schema, name, def[3], def[4]); err != nil {
 				return fmt.Errorf("%w (copying %s %s.%s)", err, kind, schema, name)
 			}
 		}
@@ -178,7 +178,8 @@ func (d databaseCopy) copy() error {
 	return nil
 }
 
-func (d databaseCopy) define(kind, schema, path, sql, comment string) error {
+func (d databaseCopy) define(kind, schema, name, sql, comment string) error {
+	path := "." + duck.QuoteName(schema) + "." + duck.QuoteName(name)
 	target := duck.QuoteName(d.to) + path
 	switch kind {
 	case "macro":
@@ -194,15 +195,33 @@ func (d databaseCopy) define(kind, schema, path, sql, comment string) error {
 	case "column":
 		return d.exec("COMMENT ON COLUMN " + target + "." + duck.QuoteName(sql) + " IS " + duck.QuoteString(comment))
 	}
-	// The text may be a site's: it must only define the object that it claims to.
-	statements := sqltext.Split(sql)
-	if len(statements) != 1 || statements[0].Verb != "create" || statements[0].Object != kind || statements[0].Temp || !isDefinition(statements[0]) {
-		return errors.New("hybridduck: the definition is not one CREATE statement")
+	sql, ok := d.pinned(kind, schema, sql)
+	if !ok {
+		return errors.New("hybridduck: the definition is not one plain CREATE statement")
 	}
-	if err := d.exec(statements[0].SQL); err != nil || comment == "" {
+	if err := d.exec(sql); err != nil || comment == "" {
 		return err
 	}
 	return d.exec("COMMENT ON " + kind + " " + target + " IS " + duck.QuoteString(comment))
+}
+
+// pinned checks a definition, which may be a site's text, and makes sure that it adds one object to the copy
+// and touches nothing else.
+func (d databaseCopy) pinned(kind, schema, sql string) (_ string, ok bool) {
+	statements := sqltext.Split(sql)
+	if len(statements) != 1 {
+		return "", false
+	}
+	st := statements[0]
+	target := st.Target()
+	if st.Verb != "create" || st.At(1).Is("or") || st.Object != kind || st.Temp || !isDefinition(st) || target == nil || len(st.Params) > 0 {
+		return "", false
+	}
+	name := quoteAll([]string{d.to, schema}, ".")
+	if kind != "schema" {
+		name += "." + st.Text(span(target.To-1, target.To))
+	}
+	return sqltext.Bound{Statement: st}.Replace(sqltext.Edit{Span: target.Span, Text: name}).SQL, true
 }
 
 // storedColumns lists the columns of a table that are not generated.

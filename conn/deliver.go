@@ -130,10 +130,17 @@ func (r *run) relay(b sqltext.Bound, all objects, home, to *site, d delivery, in
 	if b, err = r.bring(b, all, home); err != nil {
 		return err
 	}
+	// A source that advances a sequence must commit that, and DuckDB counts it as a write to its database.
+	advances := home != to && r.writes != nil && r.writes.site == home
+	if advances {
+		if err := r.begin(); err != nil {
+			return err
+		}
+	}
 	r.route(RoutePlanned, "")
 	rel := duck.NewRelation(duck.Options{Once: d.once && home != to})
 	r.onEnd(func() { rel.Finish(duck.ErrAbandoned) })
-	if _, err = r.ownQuery(home, remote.Query{SQL: b.SQL, Args: b.Args}, rel); err == nil && r.dry {
+	if _, err = r.ownQuery(home, remote.Query{SQL: b.SQL, Args: b.Args, Last: advances}, rel); err == nil && r.dry {
 		rel, err = r.probe(home, b)
 	}
 	if err != nil {

@@ -27,7 +27,7 @@ func (r *run) read(b sqltext.Bound, all objects, wantRows bool) (result, error) 
 		return result{}, err
 	}
 	if s != nil {
-		r.asWritten = all.allAt(s) && !all.any(object.siteOnly) && !b.Mentions("rowid")
+		r.asWritten = all.allAt(s) && !all.any(object.siteOnly) && !all.any(object.missing) && !b.Mentions("rowid")
 		if b, err = r.bring(b, all, s); err != nil {
 			return result{}, err
 		}

@@ -210,6 +210,10 @@ func TestSiteObjects(t *testing.T) {
 	p.Exec("CREATE SEQUENCE mine")
 	p.Fails("CREATE TABLE cloud.t(i INT DEFAULT nextval('mine'))")
 	p.Fails("INSERT INTO cloud.crate(id) SELECT 200 + nextval('mine')")
+	p.Fails("INSERT INTO pick(id) SELECT nextval('cloud.serial')")
+	p.Exec("CREATE TEMP TABLE drawn AS SELECT nextval('cloud.serial') > 0")
+	p.Fails("FROM cloud.nope, pick")
+	require.Zero(t, p.Stats.BytesSent)
 	p.Refuses("not on that site", "CREATE VIEW cloud.v AS FROM memory.pick")
 }
 

@@ -25,7 +25,12 @@ func (o object) written() bool { return o.Use >= sqltext.Writes }
 
 // siteOnly reports whether the mirror cannot stand in for the object.
 func (o object) siteOnly() bool {
-	return o.site != nil && (o.Use == sqltext.Describes || o.table == nil && o.Kind != sqltext.Type)
+	return o.site != nil && !o.missing() && (o.Use == sqltext.Describes || o.table == nil && o.Kind != sqltext.Type)
+}
+
+// missing reports whether a site's catalog lacks the object. The catalog leaves out nested schemas.
+func (o object) missing() bool {
+	return o.site != nil && !o.found && o.Use != sqltext.Creates && !strings.Contains(o.schema, ".")
 }
 
 // objects are the names of a statement that tie it to a place. Built-ins that work anywhere are left out.

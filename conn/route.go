@@ -13,6 +13,7 @@ import (
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
 	"github.com/hybridduck/hybridduck/remote"
+	"github.com/hybridduck/hybridduck/sites"
 )
 
 // errAgain asks for another attempt at a statement of which nothing has run.
@@ -93,6 +94,12 @@ func (r *run) siteObjects(st *sqltext.Statement) (objects, error) {
 	}
 	if target, ok := all.at(st.Target()); ok && target.site != nil && isDefinition(st) {
 		return all, nil // Its other names are the site's to resolve.
+	}
+	for _, o := range all {
+		// A statement that goes to one site as it is learns there whether the catalog is current.
+		if o.missing() && (!all.allAt(o.site) || st.Verb == "copy" || r.placement == sites.Local) {
+			r.doubted = addSite(r.doubted, o.site)
+		}
 	}
 	return all, r.refreshDoubted()
 }

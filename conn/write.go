@@ -47,6 +47,9 @@ func (r *run) write(b sqltext.Bound, all objects, wantRows bool) (result, error)
 	if err := r.syntaxFirst(b.SQL, nil); err != nil {
 		return result{}, err
 	}
+	if to != nil && r.writes.missing() {
+		return result{}, missingTable(*r.writes)
+	}
 	if to != nil && slices.ContainsFunc(b.Refs, readsOwnText) {
 		return result{}, unsupported("current_query() cannot be written to a site, which runs another text")
 	}
