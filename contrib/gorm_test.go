@@ -128,6 +128,48 @@ func TestGormTransactionsAndAssociations(t *testing.T) {
 	})
 }
 
+func TestGormGivesEachRowItsOwnKey(t *testing.T) {
+	type Word struct {
+		ID   int
+		Text string `gorm:"unique"`
+		Uses int    `gorm:"check:uses >= 0"`
+	}
+	eachEngine(t, func(t *testing.T, pool *sql.DB) {
+		db := openGorm(t, pool, &Word{})
+		numbered := func(from, to, step int) (words []*Word) {
+			for i := from; i < to; i += step {
+				words = append(words, &Word{Text: fmt.Sprint(i)})
+			}
+			return words
+		}
+		requireStored := func(words []*Word) {
+			t.Helper()
+			var want []string
+			for _, w := range words {
+				want = append(want, fmt.Sprint(w.ID, " ", w.Text, " ", w.Uses))
+			}
+			require.Subset(t, rowsOf(t, pool, "FROM words"), want)
+		}
+		even := numbered(0, 5000, 2)
+		requireChanged(t, 2500, db.Create(even))
+		requireStored(even)
+
+		byText := clause.OnConflict{Columns: []clause.Column{{Name: "text"}}, UpdateAll: true}
+		for i, db := range []*gorm.DB{db, db.Session(&gorm.Session{SkipDefaultTransaction: true})} {
+			mixed := numbered(10*i, 10*i+8, 1)
+			requireChanged(t, 8, db.Clauses(byText).Create(mixed))
+			requireStored(mixed)
+			require.ErrorIs(t, db.Clauses(byText).Create([]Word{{Text: "kept?"}, {Uses: -1}}).Error, gorm.ErrCheckConstraintViolated)
+			require.Empty(t, rowsOf(t, pool, "FROM words WHERE text = 'kept?'"))
+		}
+
+		keyed := append([]*Word{{ID: 9000, Text: "new"}}, even[:500]...)
+		keyed[7].Uses = 3
+		requireChanged(t, 501, db.Save(keyed))
+		requireStored(keyed)
+	})
+}
+
 type noteBefore struct {
 	ID    int
 	Stars int16 `gorm:"not null"`

@@ -44,12 +44,8 @@ func (d dialector) Initialize(db *gorm.DB) error {
 		return err
 	}
 	db.ConnPool = pool
-	callbacks.RegisterDefaultCallbacks(db, &callbacks.Config{
-		CreateClauses: []string{"INSERT", "VALUES", "ON CONFLICT", "RETURNING"},
-		UpdateClauses: []string{"UPDATE", "SET", "FROM", "WHERE", "RETURNING"},
-		DeleteClauses: []string{"DELETE", "FROM", "WHERE", "RETURNING"},
-	})
-	return nil
+	callbacks.RegisterDefaultCallbacks(db, clauses)
+	return db.Callback().Create().Replace("gorm:create", create)
 }
 
 func (d dialector) Migrator(db *gorm.DB) gorm.Migrator {
