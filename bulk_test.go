@@ -148,3 +148,35 @@ func TestProfiling(t *testing.T) {
 	require.Len(t, got.Children, len(want.Children))
 	require.Len(t, got.Metrics, len(want.Metrics))
 }
+
+// squares is a table function with one column and three rows.
+type squares struct {
+	bigint duckdb.TypeInfo
+	next   int64
+}
+
+func (s *squares) ColumnInfos() []duckdb.ColumnInfo {
+	return []duckdb.ColumnInfo{{Name: "i", T: s.bigint}}
+}
+
+func (*squares) Cardinality() *duckdb.CardinalityInfo { return nil }
+
+func (s *squares) Init() { s.next = 0 }
+
+func (s *squares) FillRow(row duckdb.Row) (bool, error) {
+	if s.next++; s.next > 3 {
+		return false, nil
+	}
+	return true, row.SetRowValue(0, s.next*s.next)
+}
+
+func TestTableUDF(t *testing.T) {
+	p := oracle.New(t, "")
+	bigint, err := duckdb.NewTypeInfo(duckdb.TYPE_BIGINT)
+	require.NoError(t, err)
+	function := duckdb.RowTableFunction{BindArguments: func(map[string]any, ...any) (duckdb.RowTableSource, error) { return &squares{bigint: bigint}, nil }}
+	require.NoError(t, hybridduck.RegisterTableUDF(p.Hybrid, "squares", function))
+	require.NoError(t, duckdb.RegisterTableUDF(p.Plain, "squares", function))
+	p.Exec("CREATE TABLE cloud.far AS FROM squares() UNION ALL SELECT 2")
+	p.With(hybridduck.PlacementRemote).Query("FROM cloud.far JOIN squares() USING (i)")
+}

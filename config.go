@@ -100,7 +100,7 @@ func (c *Config) set(name, raw string) error {
 	value, err := url.QueryUnescape(raw)
 	switch {
 	case name == "remote":
-		if strings.HasPrefix(raw, "quic://") || err != nil {
+		if strings.Contains(raw, "quic://") || err != nil {
 			value = raw
 		}
 		site, err := remote.ParseURL(value)

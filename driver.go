@@ -18,7 +18,9 @@
 //   - placement: cost (the default), greedy, local or remote. See [Placement].
 //   - share_local: on (the default) or off. When it is off, no local row or key leaves this machine, except what
 //     a statement writes to a site.
-//   - cache: off, or a size such as 256MB. Nothing is cached yet.
+//   - cache: the size of the result cache, or off. The default is 256MB.
+//   - max_staleness: how old a cached result may be and still be served without asking the site. The default is 0.
+//   - preview_rows: the fewest rows that a preview returns, when the query has that many. The default is 100.
 //
 // [ParseDSN] and [NewConnector] take a token callback, a TLS configuration and a function to set up connections.
 //
@@ -26,6 +28,10 @@
 //
 // EXPLAIN and EXPLAIN ANALYZE of a statement that touches a site show the hybrid plan.
 // FROM site_query('cloud', 'SELECT ...') runs a query, as it is, on the site that holds that database.
+//
+// # Bulk data
+//
+// [QueryArrow] gives a result as Arrow record batches, and [NewAppender] loads rows into a local or a remote table.
 //
 // # Errors
 //

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/duckdb/duckdb-go/v2"
 	"github.com/jmoiron/sqlx"
 
@@ -174,4 +175,120 @@ func ExampleNewConnector() {
 	}
 	fmt.Println(hour)
 	// Output: 9
+}
+
+// An appender loads rows in bulk. In a transaction, the whole load is atomic.
+func ExampleNewAppender() {
+	site := startShop()
+	defer site.Close()
+	db, err := sql.Open("hybridduck", "?remote="+site.URL())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	ctx := context.Background()
+	c, err := db.Conn(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	tx, err := c.BeginTx(ctx, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	orders, err := hybridduck.NewAppender(ctx, c, "cloud.orders", "id", "total")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for i := range 50000 {
+		if err := orders.AppendRow(100000+i, 10); err != nil {
+			log.Fatal(err)
+		}
+	}
+	if err := orders.Close(); err != nil {
+		log.Fatal(err)
+	}
+	if err := tx.Commit(); err != nil {
+		log.Fatal(err)
+	}
+
+	var n int
+	if err := db.QueryRow(`SELECT count(*) FROM cloud.orders`).Scan(&n); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(n)
+	// Output: 150000
+}
+
+func ExampleQueryArrow() {
+	site := startShop()
+	defer site.Close()
+	db, err := sql.Open("hybridduck", "?remote="+site.URL())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	ctx := context.Background()
+	c, err := db.Conn(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	batches, err := hybridduck.QueryArrow(ctx, c, `SELECT id FROM cloud.orders WHERE id < ?`, 10000)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer batches.Release()
+	var sum int64
+	for batches.Next() {
+		for _, id := range batches.RecordBatch().Column(0).(*array.Int64).Int64Values() {
+			sum += id
+		}
+	}
+	if err := batches.Err(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(batches.Schema().Field(0).Type, sum)
+	// Output: int64 49995000
+}
+
+// receipt is a duckdb-go scalar function.
+type receipt struct{ bigint, varchar duckdb.TypeInfo }
+
+func (r receipt) Config() duckdb.ScalarFuncConfig {
+	return duckdb.ScalarFuncConfig{InputTypeInfos: []duckdb.TypeInfo{r.bigint}, ResultTypeInfo: r.varchar}
+}
+
+func (receipt) Executor() duckdb.ScalarFuncExecutor {
+	return duckdb.ScalarFuncExecutor{RowExecutor: func(args []driver.Value) (any, error) { return fmt.Sprintf("R-%06d", args[0]), nil }}
+}
+
+// A Go function runs on the client, on the rows that the site has filtered.
+func ExampleRegisterScalarUDF() {
+	site := startShop()
+	defer site.Close()
+	db, err := sql.Open("hybridduck", "?remote="+site.URL())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	c, err := db.Conn(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	bigint, _ := duckdb.NewTypeInfo(duckdb.TYPE_BIGINT)
+	varchar, _ := duckdb.NewTypeInfo(duckdb.TYPE_VARCHAR)
+	if err := hybridduck.RegisterScalarUDF(c, "receipt", receipt{bigint, varchar}); err != nil {
+		log.Fatal(err)
+	}
+	var text string
+	if err := db.QueryRow(`SELECT receipt(id) FROM cloud.orders WHERE id = 42`).Scan(&text); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(text)
+	// Output: R-000042
 }

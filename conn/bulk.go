@@ -37,8 +37,7 @@ func (r *run) fillRelation(req request, stmt *duckdb.Stmt) (result, error) {
 	if err != nil {
 		return result{}, errors.Join(err, stmt.Close())
 	}
-	stream := kind == duckdb.STATEMENT_TYPE_SELECT && len(r.touched) == 0 && !r.ownTx && len(req.Params) == 0 &&
-		!slices.ContainsFunc(req.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes })
+	stream := kind == duckdb.STATEMENT_TYPE_SELECT && len(r.touched) == 0 && !r.ownTx && len(req.Params) == 0 && !writes(req.Statement)
 	if stream {
 		r.leaveLocal()
 	}

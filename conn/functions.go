@@ -138,7 +138,7 @@ func (r *run) bindTable(function string, args []string) (duck.Table, error) {
 	columns := mirror.DuckColumns(t.Columns)
 	return duck.Table{Columns: columns, Rows: t.Rows, Scan: func(_ context.Context, projected []int) (*duck.Relation, func(), error) {
 		r.notePlainScan()
-		rel, err := r.fetchOnce(t.site, selectColumns(columns, projected)+" FROM "+t.SQL())
+		rel, err := r.scan(t, selectColumns(columns, projected)+" FROM "+t.SQL())
 		return rel, nil, err
 	}}, nil
 }
@@ -156,6 +156,34 @@ type fetchKey struct {
 	sql  string
 }
 
+// heldRows is the size up to which a scanned table is held, in case the statement scans it again.
+const heldRows = 100_000
+
+// scan fetches columns of a table. A large one streams, unless the statement has scanned them before.
+func (r *run) scan(t *remoteTable, sql string) (*duck.Relation, error) {
+	key := fetchKey{t.site, sql}
+	r.fetching.Lock()
+	_, again := r.fetched[key]
+	stream := !again && (t.View || t.Rows > heldRows)
+	if stream {
+		r.remember(key, nil)
+	}
+	r.fetching.Unlock()
+	if !stream {
+		return r.fetchOnce(t.site, sql)
+	}
+	rel := duck.NewRelation(duck.Options{Once: true})
+	_, err := r.ownQuery(t.site, remote.Query{SQL: sql}, rel)
+	return rel, err
+}
+
+func (r *run) remember(key fetchKey, rel *duck.Relation) {
+	if r.fetched == nil {
+		r.fetched = map[fetchKey]*duck.Relation{}
+	}
+	r.fetched[key] = rel
+}
+
 // fetchOnce runs a query on a site. However often the statement binds or scans it, the rows cross once.
 func (r *run) fetchOnce(s *site, sql string) (*duck.Relation, error) {
 	r.fetching.Lock()
@@ -167,23 +195,46 @@ func (r *run) fetchOnce(s *site, sql string) (*duck.Relation, error) {
 	if _, err := r.ownQuery(s, remote.Query{SQL: sql}, rel); err != nil {
 		return nil, err
 	}
-	if r.fetched == nil {
-		r.fetched = map[fetchKey]*duck.Relation{}
-	}
-	r.fetched[fetchKey{s, sql}] = rel
+	r.remember(fetchKey{s, sql}, rel)
 	return rel, nil
+}
+
+// siteQuery checks the arguments of site_query.
+func (r *run) siteQuery(database, query string) (*site, *sqltext.Statement, error) {
+	s, _ := r.siteOf(sqltext.Fold(database))
+	if s == nil {
+		r.doubtUnreached()
+		return nil, nil, duck.NewError("Catalog Error: " + siteQueryFunction + ": no site has a database named " + duck.QuoteName(database))
+	}
+	st := sqltext.Parse(strings.TrimRight(query, "; \t\r\n"))
+	if inner, _ := explained(st); writes(st) || st.Verb == "explain" && writes(inner) {
+		return nil, nil, duck.NewError("Permission Error: " + siteQueryFunction + " runs only queries that write nothing")
+	}
+	return s, st, nil
+}
+
+func writes(st *sqltext.Statement) bool {
+	return slices.ContainsFunc(st.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes })
+}
+
+// bareSiteQuery gives the arguments of a statement that is nothing but a call of site_query with plain strings.
+// Its rows can stream to the user.
+func bareSiteQuery(st *sqltext.Statement) (database, query string, ok bool) {
+	i := 0
+	if st.At(0).Is("select") && st.At(1).Is("*") {
+		i = 2
+	}
+	plain := func(t sqltext.Token) bool { return t.Kind == sqltext.String && st.SQL[t.Start] == '\'' }
+	ok = len(st.Tokens) == i+7 && st.At(i).Is("from") && st.At(i+1).Is(siteQueryFunction) && st.At(i+2).Is("(") &&
+		plain(st.At(i+3)) && st.At(i+4).Is(",") && plain(st.At(i+5)) && st.At(i+6).Is(")")
+	return st.At(i + 3).Value, st.At(i + 5).Value, ok
 }
 
 // bindSiteQuery starts the query at once, since only its site can tell its columns.
 func (r *run) bindSiteQuery(args []string) (duck.Table, error) {
-	s, _ := r.siteOf(sqltext.Fold(args[0]))
-	if s == nil {
-		r.doubtUnreached()
-		return duck.Table{}, duck.NewError("Catalog Error: " + siteQueryFunction + ": no site has a database named " + duck.QuoteName(args[0]))
-	}
-	st := sqltext.Parse(strings.TrimRight(args[1], "; \t\r\n"))
-	if slices.ContainsFunc(st.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes }) {
-		return duck.Table{}, duck.NewError("Permission Error: " + siteQueryFunction + " runs only queries that write nothing")
+	s, st, err := r.siteQuery(args[0], args[1])
+	if err != nil {
+		return duck.Table{}, err
 	}
 	r.touch(s)
 	r.route(RouteOneSite, "")

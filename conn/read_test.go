@@ -289,6 +289,20 @@ func TestOpenRowsDoNotBlockTheConnection(t *testing.T) {
 	}
 }
 
+func TestPlainScanOfALargeTable(t *testing.T) {
+	p := crates(t, "")
+	p.Script(`
+		CREATE TABLE cloud.big AS SELECT range AS i FROM range(150000);
+		CREATE VIEW cloud.endless AS SELECT range AS i FROM range(1000000000000);
+		CREATE SECURE VIEW sealed AS FROM cloud.big;
+		CREATE SECURE VIEW endless AS FROM cloud.endless;
+	`)
+	p.Query("SELECT count(*), sum(a.i) FROM sealed a JOIN sealed b USING (i)")
+	p.Query("WITH RECURSIVE walk(n) AS (SELECT 1 UNION SELECT i * 7 FROM walk JOIN sealed ON i = n) FROM walk")
+	p.Query("FROM endless LIMIT 3")
+	require.Equal(t, hybridduck.RoutePlainScan, p.Stats.Route)
+}
+
 func TestSiteQuery(t *testing.T) {
 	p, ctx := crates(t, ""), context.Background()
 	got := oracle.Fetch(ctx, p.Hybrid, "SELECT q.*, p.tag FROM site_query('cloud', ?) q JOIN pick p USING (id) ORDER BY id", "SELECT id, qty, qty FROM cloud.crate;")
@@ -297,6 +311,7 @@ func TestSiteQuery(t *testing.T) {
 	require.Equal(t, []string{"int32(1) int32(7) int32(7) string(ASH)", "int32(3) int32(2) int32(2) string(ash)"}, got.Rows)
 	got = oracle.Fetch(ctx, p.Hybrid, "SELECT count(*) FROM site_query('cloud', 'FROM crate') q, cloud.crate")
 	require.Equal(t, oracle.Result{Columns: []string{"count_star() BIGINT"}, Rows: []string{"int64(9)"}}, got)
+	require.NoError(t, p.Hybrid.QueryRowContext(ctx, "FROM site_query('cloud', 'FROM range(1000000000000)')").Scan(new(int)), "it streams")
 	p.Refuses("no site has a database", "FROM site_query('nope', 'SELECT 1')")
 	p.Refuses("write nothing", "FROM site_query('cloud', 'DELETE FROM cloud.crate')")
 	p.Refuses("nope", "FROM site_query('cloud', 'SELECT nope')")

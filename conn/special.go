@@ -29,6 +29,14 @@ func (r *run) dispatchSpecial(req request) (res result, handled bool, err error)
 		}
 		res, err = r.copyDatabase(req)
 	default:
+		if database, query, ok := bareSiteQuery(req.Statement); ok {
+			r.leaveLocal()
+			s, st, err := r.siteQuery(database, query)
+			if err == nil {
+				res, err = r.send(s, sqltext.Bound{Statement: st}, req.wantRows)
+			}
+			return res, true, err
+		}
 		r.pathOnly = req.Object == "tables" && len(req.Tokens) == 2
 		if err = r.guardMirror(req.Statement); err == nil && r.inTransaction() && setsPath(req.Statement) {
 			// Trying it first would abort the transaction if the schema is new.
@@ -101,7 +109,7 @@ func (r *run) dispatchPreview(req request) (result, error) {
 func isQuery(st *sqltext.Statement) bool {
 	first := st.At(st.VerbAt)
 	return first.Is("(", "select", "from", "values", "table", "pivot", "pivot_wider", "unpivot", "pivot_longer", "summarize", "describe") &&
-		!slices.ContainsFunc(st.Refs, func(ref sqltext.Ref) bool { return ref.Use >= sqltext.Writes })
+		!writes(st)
 }
 
 // explainFormat is the folded value of EXPLAIN's FORMAT option, or "".
@@ -145,7 +153,9 @@ func (r *run) dispatchExplain(req request) (result, error) {
 		return result{}, err
 	}
 	hybrid := all.remote() || inner.Verb == "execute" && r.conn.state.prepared[sqltext.Fold(inner.At(1).Value)].hybrid
-	if !hybrid && readsNow(inner) {
+	if _, _, bare := bareSiteQuery(inner); bare {
+		hybrid = true
+	} else if !hybrid && readsNow(inner) {
 		stmt, err := r.prepareLocal("EXPLAIN " + inner.SQL) // DuckDB may not know the format.
 		if err != nil {
 			return result{}, err
