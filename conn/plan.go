@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -84,9 +85,15 @@ func (r *run) siteByID(id algebra.Site) *site {
 }
 
 // plan readies a query to run, or declines it.
-func (r *run) plan(q *read, target algebra.Site) (*execution, error) {
+func (r *run) plan(q *read, target algebra.Site) (_ *execution, err error) {
 	start := time.Now()
-	defer func() { r.stats.PlanTime += time.Since(start) }()
+	defer func() {
+		r.stats.PlanTime += time.Since(start)
+		// Nothing has run yet, so a fault in the planner need cost only speed, and not the user's process.
+		if fault := recover(); fault != nil {
+			err = declined(fmt.Sprint("the planner failed: ", fault))
+		}
+	}()
 	planner := r.pool.planner.get()
 	for _, t := range q.Tables {
 		planner.summaries.request(r, t)
@@ -114,11 +121,16 @@ func (r *run) plan(q *read, target algebra.Site) (*execution, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.placement == sites.Greedy || options.FixedOrder {
-		estimator := cost.NewEstimator(stats, planner.observed.Get)
-		rows := func(n *algebra.Node) float64 { return estimator.Of(n).Rows }
+	estimator := cost.NewEstimator(stats, planner.observed.Get)
+	rows := func(n *algebra.Node) float64 { return estimator.Of(n).Rows }
+	switch {
+	case r.placement == sites.Greedy || options.FixedOrder:
 		if err := rewrite.OrderAsDuckDB(query, rows, r.optimizeStubs); err != nil {
 			return nil, r.decline(err)
+		}
+	case r.placement == sites.Cost && rewrite.WidenDomains(query, rows):
+		if stats, err = planner.prober.Measure(r.ctx, r.local(), query, summaries, r.newInput); err != nil {
+			return nil, err
 		}
 	}
 	e := &execution{run: r, query: query, stats: stats, options: options, names: q.Columns, tables: q.Tables}
@@ -156,7 +168,7 @@ func (r *run) optimizeStubs(query string, stubs []rewrite.Stub) (syntax string, 
 			}
 			c.SetInput(i, duck.NewRelation(duck.Options{Columns: columns, Estimate: estimate(stub.Rows)}))
 		}
-		rows, err := c.Values(r.ctx, "EXPLAIN (SQL) "+query)
+		rows, err := c.Ask(r.ctx, "EXPLAIN (SQL) "+query)
 		if err == nil {
 			syntax, err = syntaxOf(r.ctx, c, text(rows[0][1]))
 		}

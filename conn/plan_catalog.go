@@ -24,7 +24,7 @@ type planCatalog struct {
 }
 
 func syntaxOf(ctx context.Context, c *duck.Conn, sql string) (string, error) {
-	rows, err := c.Values(ctx, rewrite.SyntaxSQL, sql)
+	rows, err := c.Ask(ctx, rewrite.SyntaxSQL(sql))
 	if err != nil {
 		return "", err
 	}
@@ -97,7 +97,7 @@ func (c *planCatalog) Function(name string) (f rewrite.Function, err error) {
 }
 
 func (c *planCatalog) Fold(call string) (value, typ string, err error) {
-	rows, err := c.run.local().Values(c.run.ctx, fmt.Sprintf("SELECT %s::VARCHAR, system.main.typeof(%[1]s)", call))
+	rows, err := c.run.local().Ask(c.run.ctx, fmt.Sprintf("SELECT %s::VARCHAR, system.main.typeof(%[1]s)", call))
 	if err != nil {
 		return "", "", err
 	}
@@ -132,7 +132,7 @@ func (c *planCatalog) functionRows(s *algebra.Source) (rows float64) {
 	// Binding any other function again might repeat its work.
 	if s.Site == algebra.Anywhere || s.File() {
 		_ = c.run.side(true, func(conn *duck.Conn) error { // Without an estimate the guess below serves.
-			plan, err := conn.Values(c.run.ctx, survey.Explain+"FROM "+s.SQL)
+			plan, err := conn.Ask(c.run.ctx, survey.Explain+"FROM "+s.SQL)
 			if err == nil {
 				rows, _ = survey.EstimatedRows(text(plan[0][1]))
 			}

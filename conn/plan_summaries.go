@@ -173,14 +173,18 @@ func fetchSummary(ctx context.Context, client *remote.Client, header remote.Head
 		return nil, err
 	}
 	defer statement.Close()
-	stats, sample := duck.NewRelation(duck.Options{}), duck.NewRelation(duck.Options{})
+	stats, texts, sample := duck.NewRelation(duck.Options{}), duck.NewRelation(duck.Options{}), duck.NewRelation(duck.Options{})
 	statement.Query(remote.Query{SQL: survey.SummarySQL(source)}, stats)
+	statement.Query(remote.Query{SQL: survey.TextSQL(source)}, texts)
 	statement.Query(remote.Query{SQL: survey.SampleSQL(source), Last: true}, sample)
 	rows, err := stats.Values(ctx)
 	if err != nil {
 		return nil, err
 	}
 	summary := survey.ParseSummary(source, rows)
+	if rows, err := texts.Values(ctx); err == nil {
+		summary.MeasureText(source, rows)
+	}
 	if sample.Wait(ctx) == nil && survey.Matches(ctx, sample, source) {
 		summary.Sample = sample
 	}
@@ -195,10 +199,13 @@ func (s *summaries) local(r *run, source *algebra.Source) *survey.Summary {
 	}
 	e := &summaryEntry{columns: source.Columns, rows: source.Rows}
 	_ = r.pool.side(func(c *duck.Conn) error { // The table's row count alone will do.
-		rows, err := c.Values(r.ctx, survey.SummarySQL(source))
-		if err == nil && len(rows) > 0 {
-			e.summary = survey.ParseSummary(source, rows)
+		rows, err := c.Ask(r.ctx, survey.SummarySQL(source))
+		if err != nil || len(rows) == 0 {
+			return err
 		}
+		e.summary = survey.ParseSummary(source, rows)
+		rows, err = c.Ask(r.ctx, survey.TextSQL(source))
+		e.summary.MeasureText(source, rows)
 		return err
 	})
 	s.entries.Add(key, e)

@@ -4,6 +4,7 @@ package cost
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/hybridduck/hybridduck/internal/algebra"
 )
@@ -12,7 +13,7 @@ import (
 type ColumnStats struct {
 	Distinct float64
 	Range    Range
-	Length   float64 // mean bytes of a string; 0 for other types
+	Width    float64 // mean bytes of a string once compressed; 0 for other types
 }
 
 // A Range bounds the values of an integer, decimal or date column, counted in the type's smallest step.
@@ -175,8 +176,12 @@ func (e *Estimate) value(expr *algebra.Expr) column {
 		}
 	}
 	switch {
-	case expr.Kind >= algebra.KindCompare && expr.Kind <= algebra.KindIn:
-		out.distinct, out.width = 2, 1
+	case expr.Kind >= algebra.KindCompare && expr.Kind <= algebra.KindIn, strings.Contains(expr.Name, "~~"):
+		out.distinct, out.domain, out.width = 2, 2, 1
+	case expr.Name == "year":
+		out.distinct, out.domain = 1+out.distinct/365, 1+out.domain/365
+	case expr.Name == "month" || expr.Name == "day":
+		out.distinct, out.domain = min(out.distinct, 31), 31
 	case expr.Kind == algebra.KindAggregate || expr.Kind == algebra.KindWindow:
 		out.distinct, out.origin = e.Rows, nil
 		if len(expr.Args) == 0 || expr.Name == "count" {

@@ -124,8 +124,8 @@ func (t *Estimator) scan(n *algebra.Node, conds []*algebra.Expr) *Estimate {
 		c := &whole.cols[i]
 		c.distinct, c.bounds = max(1, min(s.Distinct, whole.Rows)), s.Range
 		c.domain = c.distinct
-		if s.Length > 0 {
-			c.width = textWidth(s.Length)
+		if s.Width > 0 {
+			c.width = s.Width
 		}
 	}
 	e := filter(whole, conds)

@@ -15,8 +15,6 @@ const (
 	compressedText = 0.4 // of a string's length
 )
 
-func textWidth(length float64) float64 { return 0.5 + length*compressedText }
-
 // A Volume is the size of a transfer.
 type Volume struct {
 	Rows   float64
@@ -39,23 +37,35 @@ func (e *Estimate) Volume(rows float64, cols []algebra.Col) Volume {
 
 func (c column) bytes(rows float64) float64 {
 	distinct := min(c.distinct, rows)
-	entropy := math.Log2(distinct) / 8
+	code := math.Log2(distinct) / 8
 	if c.bounds.Known {
-		return (entropy + math.Log2(c.bounds.span())/8) / 2
+		return (code + math.Log2(c.bounds.span())/8) / 2
 	}
-	return min(c.width, entropy+c.width*distinct/rows) // plain, or with a dictionary
+	return min(c.width, code+c.width*distinct/rows) // plain, or with a dictionary
 }
 
 // SortKey returns the column among cols by which to order rows so that they take the fewest bytes, and the bytes saved.
 func (e *Estimate) SortKey(rows float64, cols []algebra.Col) (key algebra.Col, saved float64) {
 	for _, id := range cols {
 		if c, ok := e.column(id); ok && c.bounds.Known {
-			// Sorted integers travel as the gaps between them.
-			gap := math.Log2(1+2*c.bounds.span()/rows) / 8
-			if s := rows * (c.bytes(rows) - gap); s > saved {
+			if s := rows*c.bytes(rows) - c.sortedBytes(rows); s > saved {
 				key, saved = id, s
 			}
 		}
 	}
 	return key, saved
+}
+
+// sortedBytes is the size of a sorted column. It travels as the gaps between its values,
+// which say only which values occur and where each one's run ends.
+func (c column) sortedBytes(rows float64) float64 {
+	const overhead = 1.25 // of coding whole bytes
+	distinct := min(c.distinct, rows, c.bounds.span())
+	return overhead * (c.bounds.span()*entropy(distinct/c.bounds.span()) + rows*entropy(distinct/rows)) / 8
+}
+
+// entropy is the bits that it takes to say whether something of probability p happened.
+func entropy(p float64) float64 {
+	p = min(p, 0.999) // statistics are never sure
+	return -p*math.Log2(p) - (1-p)*math.Log1p(-p)/math.Ln2
 }

@@ -4,10 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"github.com/hybridduck/hybridduck/internal/algebra"
 )
 
-// SyntaxSQL turns its argument, canonical SQL, into the JSON that Parse reads.
-const SyntaxSQL = "SELECT system.main.json_serialize_sql(?::VARCHAR, skip_default := true, skip_empty := true, skip_null := true)::VARCHAR"
+// SyntaxSQL returns the query that turns canonical SQL into the JSON that Parse reads.
+func SyntaxSQL(canonical string) string {
+	return "SELECT system.main.json_serialize_sql(" + algebra.Quote(canonical) + ", skip_default := true, skip_empty := true, skip_null := true)::VARCHAR"
+}
 
 // These types mirror DuckDB's parse tree. Decoding is strict: a field that is not listed here
 // may change the query's meaning, so it makes the planner decline.

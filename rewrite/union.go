@@ -8,6 +8,7 @@ import (
 
 // Distribute moves selective joins and the first step of aggregates into the branches of each UNION ALL
 // that spans sites. Otherwise whole branches would have to travel to meet before anything could thin them.
+// It also computes coarse expressions below the joins.
 func Distribute(q *algebra.Query) {
 	visit := func(rule func(*algebra.Query, *algebra.Node) bool) (changed bool) {
 		q.Walk(func(n *algebra.Node) { changed = rule(q, n) || changed })
@@ -20,13 +21,15 @@ func Distribute(q *algebra.Query) {
 	if visit(distributeAggregate) {
 		q.Walk(absorbProjection)
 	}
+	q.Walk(func(n *algebra.Node) { computeEarly(q, n) })
 }
 
 // spansSites reports whether n is a UNION ALL whose tables are not all at one site.
 func spansSites(n *algebra.Node) bool {
-	if n.Op != algebra.OpSetOp || n.Clause != algebra.UnionAll {
-		return false
-	}
+	return n.Op == algebra.OpSetOp && n.Clause == algebra.UnionAll && manySites(n)
+}
+
+func manySites(n *algebra.Node) bool {
 	var sites []algebra.Site
 	n.Walk(func(n *algebra.Node) {
 		if n.Op == algebra.OpScan && n.Source.Site != algebra.Anywhere {

@@ -49,6 +49,8 @@ type unit struct {
 	join     *algebra.Node
 	requires mask
 	near     mask // the units that share a condition with it
+	// resident is its plan, if it is independent, lives at one site and can be read twice.
+	resident *plan
 }
 
 type member struct {

@@ -28,8 +28,8 @@ var (
 	tableRows = map[string]float64{"shop": 200_000, "visit": 3e6, "r_sale": 20e6, "r_item": 50_000, "s_person": 1e6}
 	columns   = map[string]cost.ColumnStats{
 		"shop": key(200_000), "item": key(50_000), "person": key(1e6), "minutes": key(100), "total": key(100_000),
-		"city": {Distinct: 500, Length: 10}, "story": {Distinct: 200_000, Length: 400},
-		"kind": {Distinct: 20, Length: 8}, "name": {Distinct: 1e6, Length: 20},
+		"city": {Distinct: 500, Width: 4}, "story": {Distinct: 200_000, Width: 160},
+		"kind": {Distinct: 20, Width: 3}, "name": {Distinct: 1e6, Width: 8},
 	}
 )
 

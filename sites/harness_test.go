@@ -96,7 +96,7 @@ func (w *world) parse(query string) (*algebra.Query, error) {
 	w.values("SET enable_optimizer = false")
 	canonical := w.values("EXPLAIN (SQL) " + query)[0][1]
 	w.values("SET enable_optimizer = true")
-	return rewrite.Parse(w.values(rewrite.SyntaxSQL, canonical)[0][0].(string), w)
+	return rewrite.Parse(w.values(rewrite.SyntaxSQL(canonical.(string)))[0][0].(string), w)
 }
 
 // prepare returns the normalized query, with its tables dealt to their sites, and its measured statistics.
@@ -108,6 +108,7 @@ func (w *world) prepare(query string, placement sites.Placement) (*algebra.Query
 	rewrite.Normalize(q)
 	if placement == sites.Cost {
 		rewrite.Distribute(q)
+		rewrite.WidenDomains(q, func(n *algebra.Node) float64 { return 1 })
 	}
 	summaries := map[*algebra.Source]*survey.Summary{}
 	q.Walk(func(n *algebra.Node) {
@@ -124,6 +125,7 @@ func (w *world) summary(s *algebra.Source) *survey.Summary {
 	key := fmt.Sprint(s.SQL, s.Site)
 	if w.summaries[key] == nil {
 		summary := survey.ParseSummary(s, w.values(survey.SummarySQL(s)))
+		summary.MeasureText(s, w.values(survey.TextSQL(s)))
 		if s.Site != algebra.Client {
 			summary.Sample = duck.NewRelation(duck.Options{})
 			_, err := w.conn.Run(ctx, survey.SampleSQL(s), nil, summary.Sample)

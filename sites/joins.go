@@ -50,9 +50,15 @@ func (b *block) unitSubset(i int) *subset {
 		own.flags, own.shrink = p.flags&^partial, 1
 		sub.options = append(sub.options, &own)
 	}
-	// Its keys may be wanted as well as its rows, and both must come from one evaluation.
-	if p := sub.options; len(p) == 1 && p[0].flags&(moved|stuck) == 0 && !rewrite.Repeatable(u.node) {
-		p[0] = share(p[0], "once", need.List())
+	home := slices.DeleteFunc(slices.Clone(sub.options), func(p *plan) bool { return p.flags&(moved|stuck) != 0 })
+	switch {
+	case u.join != nil || len(home) != 1:
+	case rewrite.Repeatable(u.node):
+		b.units[i].resident = home[0]
+	case len(sub.options) == 1:
+		// Its keys may be wanted as well as its rows, and both must come from one evaluation.
+		sub.options[0] = share(home[0], "once", need.List())
+		b.units[i].resident = sub.options[0]
 	}
 	return sub
 }
@@ -151,8 +157,6 @@ func (b *block) offerJoin(sub *subset, st step, l, r *plan) {
 		return
 	}
 	joined := p.build(st.join, l, r)
-	// DuckDB takes every column of a received relation to be unique, so it might start with a key that is far from it.
-	joined.node.Fixed = p.flags&moved != 0 && st.join.Join == algebra.Inner && cost.ManyToMany(st.join.Conds, l.est, r.est)
 	if st.filter != nil {
 		joined = b.apply(st.filter, sub.est, joined)
 	}

@@ -103,6 +103,8 @@ func (p plan) build(n *algebra.Node, in ...*plan) *plan {
 	for i, child := range in {
 		p.node.In[i] = child.node
 	}
+	// DuckDB takes every column of a received relation to be unique, so it might start with a key that is far from it.
+	p.node.Fixed = n.Join == algebra.Inner && p.flags&moved != 0 && cost.ManyToMany(n.Conds, in[0].est, in[1].est)
 	return &p
 }
 

@@ -12,7 +12,7 @@ import (
 func (b *block) reducers(m mask) (found []reducer) {
 	var tried []mask
 	for i := range b.near(m).all() {
-		if b.resident(i) == nil {
+		if b.units[i].resident == nil {
 			continue
 		}
 		for _, source := range []mask{b.narrowed(i, m), 1 << i} {
@@ -28,22 +28,14 @@ func (b *block) reducers(m mask) (found []reducer) {
 	return found
 }
 
-// resident returns the plan of an independent unit that lives at one site and can be read twice.
-func (b *block) resident(i int) *plan {
-	if o := b.subsets[1<<i].options; b.units[i].join == nil && len(o) == 1 && o[0].flags&(moved|stuck) == 0 {
-		return o[0]
-	}
-	return nil
-}
-
 // narrowed returns unit i and the units outside m that are at its site and make it smaller.
 func (b *block) narrowed(i int, m mask) mask {
-	site, set := b.resident(i).site, mask(1)<<i
+	site, set := b.units[i].resident.site, mask(1)<<i
 	var order []int
 	for grown := true; grown; {
 		grown = false
 		for j := range (b.near(set) &^ m).all() {
-			if p := b.resident(j); p != nil && p.site == site {
+			if p := b.units[j].resident; p != nil && p.site == site {
 				set, order, grown = set|1<<j, append(order, j), true
 			}
 		}
@@ -63,7 +55,7 @@ func (b *block) source(m mask) *plan {
 	case ok:
 		return p
 	case m.size() == 1:
-		own := *b.resident(m.first())
+		own := *b.units[m.first()].resident
 		if own.node.Op == algebra.OpShared {
 			own.work = 0 // paid by the reader of its rows
 		}

@@ -96,6 +96,8 @@ func (q *Query) describeCall(e *Expr) Column {
 	switch e.Name {
 	case "count", "count_star", "row_number", "rank", "dense_rank", "length", "year", "month", "day":
 		out.Type = "BIGINT"
+	case "~~", "!~~", "~~*", "!~~*", "prefix", "suffix", "starts_with", "ends_with", "contains":
+		out.Type = "BOOLEAN"
 	case "substring", "substr", "concat", "lower", "upper", "left", "right", "trim":
 		out.Type = "VARCHAR"
 		for _, a := range args {

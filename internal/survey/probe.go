@@ -45,8 +45,8 @@ func NewProber() *Prober {
 type probe struct {
 	key    probeKey
 	sample *duck.Relation
-	scans  []*algebra.Node
-	ranged []int // indexes of the scans' columns
+	scan   *algebra.Node
+	ranged []int // indexes of the scan's columns
 }
 
 // Measure returns the statistics of each of q's scans, trying all their filters in one statement on conn.
@@ -60,23 +60,20 @@ func (p *Prober) Measure(ctx context.Context, conn *duck.Conn, q *algebra.Query,
 		case ok && len(conds) == 0:
 			stats[scan] = tableStats(scan, summaries[scan.Source])
 		case ok:
-			pr := newProbe(scan, conds, summaries[scan.Source], stats[scan])
-			if pr == nil {
-				return
-			}
-			if i := slices.IndexFunc(probes, func(other *probe) bool { return other.key == pr.key }); i >= 0 {
-				probes[i].scans = append(probes[i].scans, scan)
-			} else {
+			if pr := newProbe(scan, conds, summaries[scan.Source], stats[scan]); pr != nil {
 				probes = append(probes, pr)
 			}
 		}
 	})
 
-	results := make([]probeResult, len(probes))
+	results := map[probeKey]probeResult{}
 	var branches []string
 	for i, pr := range probes {
-		var known bool
-		if results[i], known = p.results.Get(pr.key); known {
+		_, known := results[pr.key]
+		if !known {
+			results[pr.key], known = p.results.Get(pr.key)
+		}
+		if known {
 			continue
 		}
 		with := ""
@@ -88,20 +85,18 @@ func (p *Prober) Measure(ctx context.Context, conn *duck.Conn, q *algebra.Query,
 		branches = append(branches, fmt.Sprintf("(%sSELECT %d, %s)", with, i, pr.key.sql))
 	}
 	if len(branches) > 0 {
-		rows, err := conn.Values(ctx, strings.Join(branches, " UNION ALL "))
+		rows, err := conn.Ask(ctx, strings.Join(branches, " UNION ALL "))
 		if err != nil {
 			return nil, err
 		}
 		for _, row := range rows {
-			i := int(number(row[0]))
-			results[i] = parseProbe(row[1:])
-			p.results.Add(probes[i].key, results[i])
+			key := probes[int(number(row[0]))].key
+			results[key] = parseProbe(row[1:])
+			p.results.Add(key, results[key])
 		}
 	}
-	for i, pr := range probes {
-		for _, scan := range pr.scans {
-			stats[scan] = pr.apply(results[i], stats[scan])
-		}
+	for _, pr := range probes {
+		stats[pr.scan] = pr.apply(results[pr.key], stats[pr.scan])
 	}
 	return stats, nil
 }
@@ -127,7 +122,7 @@ func tableStats(scan *algebra.Node, summary *Summary) cost.ScanStats {
 // newProbe returns nil if the filter cannot be tried.
 func newProbe(scan *algebra.Node, conds []*algebra.Expr, summary *Summary, stats cost.ScanStats) *probe {
 	source := scan.Source
-	pr := &probe{scans: []*algebra.Node{scan}, key: probeKey{summary: summary, rows: stats.TableRows}}
+	pr := &probe{scan: scan, key: probeKey{summary: summary, rows: stats.TableRows}}
 	if summary != nil {
 		pr.sample = summary.Sample
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/hybridduck/hybridduck/cost"
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -52,12 +54,11 @@ func ParseSummary(s *algebra.Source, rows [][]driver.Value) *Summary {
 	for i, c := range s.Columns {
 		var stats struct {
 			Unique   float64 `json:"approx_unique"`
-			Bytes    float64 `json:"total_string_length"`
 			Min, Max json.RawMessage
 		}
 		text, _ := rows[0][i+1].(string)
 		_ = json.Unmarshal([]byte(text), &stats) // what cannot be read stays unknown
-		out := cost.ColumnStats{Distinct: stats.Unique, Length: stats.Bytes / summary.Rows}
+		out := cost.ColumnStats{Distinct: stats.Unique}
 		if out.Distinct == 0 {
 			out.Distinct = summary.Rows
 		}
@@ -74,6 +75,47 @@ func ParseSummary(s *algebra.Source, rows [][]driver.Value) *Summary {
 		summary.Columns[i] = out
 	}
 	return summary
+}
+
+// Widths of strings are judged by compressing this many, each cut at this many bytes.
+const (
+	textRows  = 256
+	textBytes = 256
+)
+
+// TextSQL gives, for each string column, a few of its values run together, and their whole length.
+func TextSQL(s *algebra.Source) string {
+	items := []string{"system.main.count_star()"}
+	for _, c := range s.Columns {
+		if name := "t." + algebra.Identifier(c.Name); isText(c) {
+			items = append(items, fmt.Sprintf("system.main.string_agg(system.main.left(%s::VARCHAR, %d), ','), system.main.sum(system.main.strlen(%[1]s::VARCHAR))::DOUBLE", name, textBytes))
+		}
+	}
+	return fmt.Sprintf("SELECT %s FROM (FROM %s LIMIT %d) t", strings.Join(items, ", "), s.SQL, textRows)
+}
+
+// isText reports whether a column's size is best judged from its text: strings, blobs and nested values.
+func isText(c algebra.Column) bool { return c.Type == "VARCHAR" || !scalar(c) }
+
+var compressor, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1)) // the options are valid
+
+// MeasureText sets the widths of the string columns from the result of TextSQL.
+func (summary *Summary) MeasureText(s *algebra.Source, rows [][]driver.Value) {
+	if len(rows) == 0 {
+		return
+	}
+	count, rest := number(rows[0][0]), rows[0][1:]
+	for i, c := range s.Columns {
+		if !isText(c) || len(rest) < 2 {
+			continue
+		}
+		summary.Columns[i].Width = 0.1
+		if text, _ := rest[0].(string); text != "" {
+			ratio := float64(len(compressor.EncodeAll([]byte(text), nil))) / float64(len(text))
+			summary.Columns[i].Width = ratio * (1 + number(rest[1])/count)
+		}
+		rest = rest[2:]
+	}
 }
 
 // steps converts a value to a count of its type's smallest step.

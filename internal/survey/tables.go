@@ -38,7 +38,7 @@ func Tables(ctx context.Context, conn *duck.Conn, paths [][]string) ([]*algebra.
 		from = append(from, fmt.Sprint(sources[i].SQL, " t", i))
 		counts = append(counts, fmt.Sprint("SELECT ", i, ", system.main.count_star(), NULL FROM ", sources[i].SQL))
 	}
-	rows, err := conn.Values(ctx, "SELECT -1, 0, system.main.json_serialize_plan("+algebra.Quote("SELECT 1 FROM "+strings.Join(from, ", "))+
+	rows, err := conn.Ask(ctx, "SELECT -1, 0, system.main.json_serialize_plan("+algebra.Quote("SELECT 1 FROM "+strings.Join(from, ", "))+
 		", skip_default := true, skip_null := true)::VARCHAR UNION ALL "+strings.Join(counts, " UNION ALL "))
 	if err != nil {
 		return nil, err
