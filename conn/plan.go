@@ -25,6 +25,7 @@ type poolPlanner struct {
 	once      sync.Once
 	summaries *summaries
 	prober    *survey.Prober
+	samples   *sampler
 	observed  *lru.Cache[uint64, float64] // the rows that transfers turned out to have
 	functions sync.Map                    // rewrite.Function by name, for those of extensions
 }
@@ -32,6 +33,7 @@ type poolPlanner struct {
 func (p *poolPlanner) get() *poolPlanner {
 	p.once.Do(func() {
 		p.summaries, p.prober = newSummaries(), survey.NewProber()
+		p.samples = newSampler(p.summaries)
 		p.observed, _ = lru.New[uint64, float64](1 << 14) // It fails only for a size below 1.
 	})
 	return p
@@ -86,23 +88,34 @@ func (r *run) siteByID(id algebra.Site) *site {
 
 // plan readies a query to run, or declines it.
 func (r *run) plan(q *read, target algebra.Site) (_ *execution, err error) {
-	start := time.Now()
-	defer func() {
-		r.stats.PlanTime += time.Since(start)
-		// Nothing has run yet, so a fault in the planner need cost only speed, and not the user's process.
-		if fault := recover(); fault != nil {
-			err = declined(fmt.Sprint("the planner failed: ", fault))
-		}
-	}()
-	planner := r.pool.planner.get()
+	defer r.planning(q.SQL)(&err)
 	for _, t := range q.Tables {
-		planner.summaries.request(r, t)
+		r.pool.planner.get().summaries.request(r, t)
 	}
-	catalog := &planCatalog{run: r, remote: map[*algebra.Source]*remoteTable{}}
+	catalog := newPlanCatalog(r)
 	query, err := catalog.parse(q.SQL)
 	if err != nil {
 		return nil, err
 	}
+	return r.place(q, query, catalog, target)
+}
+
+// planning accounts for the time until the function that it returns is called, which must be deferred.
+func (r *run) planning(sql string) func(*error) {
+	start, span := time.Now(), r.span.start(TracePlan, nil, sql)
+	return func(err *error) {
+		// Nothing has run yet, so a fault in the planner need cost only speed, and not the user's process.
+		if fault := recover(); fault != nil {
+			*err = declined(fmt.Sprint("the planner failed: ", fault))
+		}
+		r.stats.PlanTime += time.Since(start)
+		span.end(TraceEnd{Err: *err})
+	}
+}
+
+// place chooses the sites of a parsed query.
+func (r *run) place(q *read, query *algebra.Query, catalog *planCatalog, target algebra.Site) (*execution, error) {
+	planner := r.pool.planner.get()
 	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, KeepLocal: !r.shareLocal}
 	// A failure would abort the transaction, or the write that is to follow.
 	query.Careful = r.careful || r.inTransaction() || q.Columns == nil || !rewrite.Rerunnable(query)

@@ -23,6 +23,10 @@ type planCatalog struct {
 	remote map[*algebra.Source]*remoteTable
 }
 
+func newPlanCatalog(r *run) *planCatalog {
+	return &planCatalog{run: r, remote: map[*algebra.Source]*remoteTable{}}
+}
+
 func syntaxOf(ctx context.Context, c *duck.Conn, sql string) (string, error) {
 	rows, err := c.Ask(ctx, rewrite.SyntaxSQL(sql))
 	if err != nil {
@@ -118,10 +122,10 @@ func (c *planCatalog) summaries(q *algebra.Query) (map[*algebra.Source]*survey.S
 		}
 		switch t := c.remote[s]; {
 		case t != nil:
-			found[s] = known.await(r, t)
+			found[s] = known.await(r.ctx, known.request(r, t))
 		case s.Table:
 			found[s] = known.local(r, s)
-		default:
+		case s.Rows == 0:
 			found[s], s.Rows = nil, c.functionRows(s)
 		}
 	})

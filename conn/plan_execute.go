@@ -67,7 +67,7 @@ func (e *execution) read() (res result, err error) {
 	}
 	// An error that may be the plan's own has to come before the first row.
 	whole := e.plan.Query.Speculative || last.Site == algebra.Client
-	res.relation = duck.NewRelation(duck.Options{Once: !whole})
+	res.relation = duck.NewRelation(duck.Options{Once: !whole, Estimate: estimate(last.Rows)})
 	if err = e.start(last, res.relation, true); err == nil && whole {
 		err = res.relation.Wait(r.ctx)
 	}
@@ -116,13 +116,10 @@ func (e *execution) start(f *sites.Fragment, into *duck.Relation, last bool) (er
 	e.started[f] = started
 	// The quicker way to run a statement changes repeated column names.
 	q := remote.Query{SQL: f.SQL, Last: last, Fragment: f != e.plan.Result() || !repeats(e.names)}
-	begun := time.Now()
 	switch {
-	case s == nil && q.Fragment:
-		err = r.local().RunFragment(r.ctx, f.SQL, into)
-		started.took = time.Since(begun)
 	case s == nil:
-		_, err = r.local().Run(r.ctx, f.SQL, nil, into)
+		begun := time.Now()
+		err = r.runFragment(q, into)
 		started.took = time.Since(begun)
 	case f.To == f.Site:
 		started.rows = nil
@@ -131,6 +128,19 @@ func (e *execution) start(f *sites.Fragment, into *duck.Relation, last bool) (er
 		e.closed = e.closed || last
 		started.step, err = r.query(s, q, into)
 	}
+	return err
+}
+
+// runFragment runs SQL on the client to its end.
+func (r *run) runFragment(q remote.Query, into *duck.Relation) (err error) {
+	span := r.span.start(TraceFragment, nil, q.SQL)
+	if q.Fragment {
+		err = r.local().RunFragment(r.ctx, q.SQL, into)
+	} else {
+		_, err = r.local().Run(r.ctx, q.SQL, nil, into)
+	}
+	rows, _ := into.Len()
+	span.end(TraceEnd{Err: err, Rows: rows})
 	return err
 }
 

@@ -66,6 +66,15 @@ func (s *summaries) close() {
 	s.fetching.Wait()
 }
 
+// spawn runs f in the background, unless the pool is closing.
+func (s *summaries) spawn(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.fetching.Go(f)
+	}
+}
+
 func (e *summaryEntry) describes(source *algebra.Source) bool {
 	return slices.Equal(e.columns, source.Columns) && max(source.Rows-e.rows, e.rows-source.Rows) <= e.rows*summaryDrift
 }
@@ -131,7 +140,10 @@ func (s *summaries) request(r *run, t *remoteTable) *summaryEntry {
 	s.fetching.Go(func() {
 		defer close(done)
 		_, _ = survey.Builtins() // Whoever needs them sees the error.
-		if summary, err := fetchSummary(s.ctx, t.site.client, header, source); err == nil {
+		summary, err := aside(s.ctx, t.site, header, func(ctx context.Context, statement *remote.Statement) (*survey.Summary, error) {
+			return fetchSummary(ctx, statement, source)
+		})
+		if err == nil {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			e.summary, e.changed = summary, 0
@@ -141,8 +153,7 @@ func (s *summaries) request(r *run, t *remoteTable) *summaryEntry {
 }
 
 // await returns a table's summary, or nil if it cannot be had soon.
-func (s *summaries) await(r *run, t *remoteTable) *survey.Summary {
-	e := s.request(r, t)
+func (s *summaries) await(ctx context.Context, e *summaryEntry) *survey.Summary {
 	if e == nil {
 		return nil
 	}
@@ -155,24 +166,28 @@ func (s *summaries) await(r *run, t *remoteTable) *survey.Summary {
 	select {
 	case <-done:
 	case <-time.After(summaryPatience - time.Since(asked)):
-	case <-r.ctx.Done():
+	case <-ctx.Done():
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return e.summary
 }
 
-// fetchSummary uses a session of its own, so that it cannot disturb a user's transaction.
-func fetchSummary(ctx context.Context, client *remote.Client, header remote.Header, source *algebra.Source) (*survey.Summary, error) {
+// aside lends f a remote statement in a session of its own, so that it cannot disturb a user's transaction.
+func aside[T any](ctx context.Context, s *site, header remote.Header, f func(context.Context, *remote.Statement) (T, error)) (value T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, summaryTimeout)
 	defer cancel()
-	session := client.NewSession()
+	session := s.client.NewSession()
 	defer session.Close()
 	statement, err := session.Start(ctx, header)
 	if err != nil {
-		return nil, err
+		return value, err
 	}
 	defer statement.Close()
+	return f(ctx, statement)
+}
+
+func fetchSummary(ctx context.Context, statement *remote.Statement, source *algebra.Source) (*survey.Summary, error) {
 	stats, texts, sample := duck.NewRelation(duck.Options{}), duck.NewRelation(duck.Options{}), duck.NewRelation(duck.Options{})
 	statement.Query(remote.Query{SQL: survey.SummarySQL(source)}, stats)
 	statement.Query(remote.Query{SQL: survey.TextSQL(source)}, texts)

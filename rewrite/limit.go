@@ -1,8 +1,6 @@
 package rewrite
 
 import (
-	"strconv"
-
 	"github.com/hybridduck/hybridduck/internal/algebra"
 )
 
@@ -26,7 +24,7 @@ func pushLimit(n *algebra.Node) {
 		if order != nil {
 			in = &algebra.Node{Op: algebra.OpSort, In: []*algebra.Node{in}, Order: order}
 		}
-		below.In[i] = &algebra.Node{Op: algebra.OpLimit, In: []*algebra.Node{in}, Count: n.Count, Clause: "LIMIT " + strconv.Itoa(n.Count)}
+		below.In[i] = algebra.Limit(in, n.Count)
 		pushLimit(below.In[i])
 	}
 	switch {

@@ -6,6 +6,7 @@ package algebra
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -207,6 +208,11 @@ func Project(in *Node, cols []Col, defs []*Expr) *Node {
 		return in
 	}
 	return &Node{Op: OpProject, In: []*Node{in}, Cols: cols, Exprs: defs}
+}
+
+// Limit returns the first rows of in.
+func Limit(in *Node, rows int) *Node {
+	return &Node{Op: OpLimit, In: []*Node{in}, Count: rows, Clause: "LIMIT " + strconv.Itoa(rows)}
 }
 
 // Join joins l and r.

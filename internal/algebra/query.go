@@ -176,3 +176,28 @@ func (q *Query) Has(t Traits) (found bool) {
 	q.Walk(func(n *Node) { found = found || n.Is(t) })
 	return found
 }
+
+// Clone returns a query for the rows of root, which may be changed without changing q. edit sees each node and its copy.
+func (q *Query) Clone(root *Node, edit func(original, clone *Node)) *Query {
+	shared := map[*Shared]*Shared{}
+	var clone func(*Node) *Node
+	clone = func(n *Node) *Node {
+		c := n.With(slices.Clone(n.In)...)
+		c.Cols, c.Fields, c.Exprs, c.Branches = slices.Clone(n.Cols), slices.Clone(n.Fields), slices.Clone(n.Exprs), slices.Clone(n.Branches)
+		if s := n.Shared; s != nil && shared[s] == nil {
+			shared[s] = &Shared{Name: s.Name, Cols: slices.Clone(s.Cols)}
+			if s.Body != nil {
+				shared[s].Body = clone(s.Body)
+			}
+		}
+		c.Shared = shared[n.Shared]
+		for i, in := range n.In {
+			c.In[i] = clone(in)
+		}
+		edit(n, c)
+		return c
+	}
+	out := *q
+	out.Root, out.columns = clone(root), slices.Clone(q.columns)
+	return &out
+}

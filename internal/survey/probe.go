@@ -130,7 +130,7 @@ func newProbe(scan *algebra.Node, conds []*algebra.Expr, summary *Summary, stats
 	name := func(c algebra.Col) string {
 		f := scan.Fields[slices.Index(scan.Cols, c)]
 		switch {
-		case f == algebra.RowID || !scalar(source.Columns[f]) || pr.sample != nil && f >= len(summary.Columns):
+		case f == algebra.RowID || !Scalar(source.Columns[f]) || pr.sample != nil && f >= len(summary.Columns):
 			usable = false
 			return ""
 		case pr.sample != nil:

@@ -25,8 +25,8 @@ type Summary struct {
 	Sample *duck.Relation
 }
 
-// scalar reports whether a column's values are small and have statistics.
-func scalar(c algebra.Column) bool {
+// Scalar reports whether a column's values are small and have statistics.
+func Scalar(c algebra.Column) bool {
 	return c.Type != "" && c.Type != "BLOB" && c.Type != "JSON" && c.Type != "VARIANT" && c.Type != "GEOMETRY" &&
 		(algebra.IsDecimal(c.Type) || !strings.ContainsAny(c.Type, "(["))
 }
@@ -36,7 +36,7 @@ func SummarySQL(s *algebra.Source) string {
 	items := []string{"(SELECT count(*) FROM " + s.SQL + ")"}
 	for _, c := range s.Columns {
 		item := "NULL"
-		if scalar(c) {
+		if Scalar(c) {
 			item = "system.main.stats(t." + algebra.Identifier(c.Name) + ")::JSON::VARCHAR"
 		}
 		items = append(items, item)
@@ -95,7 +95,7 @@ func TextSQL(s *algebra.Source) string {
 }
 
 // isText reports whether a column's size is best judged from its text: strings, blobs and nested values.
-func isText(c algebra.Column) bool { return c.Type == "VARCHAR" || !scalar(c) }
+func isText(c algebra.Column) bool { return c.Type == "VARCHAR" || !Scalar(c) }
 
 var compressor, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1)) // the options are valid
 
@@ -146,7 +146,7 @@ func SampleSQL(s *algebra.Source) string {
 	for _, c := range s.Columns {
 		item := "t." + algebra.Identifier(c.Name)
 		switch {
-		case !scalar(c):
+		case !Scalar(c):
 			item = "NULL"
 		case c.Type == "VARCHAR":
 			item = fmt.Sprintf("CASE WHEN system.main.strlen(%s) <= %d THEN %[1]s END", item, sampledString)
@@ -183,6 +183,6 @@ func number(v driver.Value) float64 {
 func Matches(ctx context.Context, sample *duck.Relation, s *algebra.Source) bool {
 	columns, err := sample.Columns(ctx)
 	return err == nil && slices.EqualFunc(columns, s.Columns, func(got duck.Column, want algebra.Column) bool {
-		return got.Type == want.Type || !scalar(want)
+		return got.Type == want.Type || !Scalar(want)
 	})
 }

@@ -1,0 +1,167 @@
+package conn
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/mirror"
+	"github.com/hybridduck/hybridduck/lineagecache"
+	"github.com/hybridduck/hybridduck/lineagecache/preview"
+	"github.com/hybridduck/hybridduck/remote"
+)
+
+const (
+	// maxNeighbours is the most tables that a schema may have for a preview of one to have them all sampled.
+	maxNeighbours = 12
+	// A table's sample is fetched again no sooner than this many times as long as the last fetch took,
+	// so a table that is written all the time cannot keep the link busy.
+	restFactor = 20
+	// failureRest is the pause after a sample could not be fetched or kept.
+	failureRest = time.Minute
+)
+
+// A sampler fills the cache with samples of the tables that previews read, in the background.
+type sampler struct {
+	summaries *summaries // whose context and goroutines it shares
+
+	mu      sync.Mutex
+	queue   []sampleJob // full samples, which are fetched one at a time
+	working bool
+	rest    map[sampleStage]time.Time // until when each is not to be fetched
+	schemas map[summaryKey]bool       // whose tables have all been asked for
+}
+
+type sampleStage struct {
+	summaryKey
+	full bool
+}
+
+type sampleJob struct {
+	site    *site
+	table   *algebra.Source
+	fields  []int
+	header  remote.Header
+	summary *summaryEntry
+	cache   *lineagecache.Cache
+}
+
+func newSampler(s *summaries) *sampler {
+	return &sampler{summaries: s, rest: map[sampleStage]time.Time{}, schemas: map[summaryKey]bool{}}
+}
+
+// want asks for samples that have the given fields of each table. The next edit
+// is likely to join one more table, so it asks for those of a small schema too.
+func (s *sampler) want(r *run, tables map[*remoteTable][]int) {
+	for t, fields := range tables {
+		s.ask(r, t, fields, true)
+	}
+	for t := range tables {
+		s.mu.Lock()
+		schema := summaryKey{siteID(t.site), t.Database + "\x00" + t.Schema}
+		seen := s.schemas[schema]
+		s.schemas[schema] = true
+		s.mu.Unlock()
+		if seen {
+			continue
+		}
+		for _, name := range neighbours(r.catalogs[t.site.index].Catalog, t) {
+			if other, ok := r.table(mirror.TableFunction, []string{t.Database, t.Schema, name}); ok {
+				s.ask(r, other, nil, false)
+			}
+		}
+	}
+}
+
+// neighbours names the tables of t's schema, if there are few.
+func neighbours(catalog *remote.Catalog, t *remoteTable) (names []string) {
+	for _, database := range catalog.Databases {
+		for _, schema := range database.Schemas {
+			for _, table := range schema.Tables {
+				if database.Name == t.Database && schema.Name == t.Schema && len(schema.Tables) <= maxNeighbours && !table.View {
+					names = append(names, table.Name)
+				}
+			}
+		}
+	}
+	return names
+}
+
+func (s *sampler) ask(r *run, t *remoteTable, fields []int, urgent bool) {
+	job := sampleJob{site: t.site, table: t.source(), fields: fields, header: r.header(t.site), cache: r.pool.cache, summary: s.summaries.request(r, t)}
+	head := preview.Head(job.cache, job.table, fields)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if head != nil && urgent && s.claim(job.stage(false)) {
+		s.summaries.spawn(func() { s.fetch(job, head, false) })
+	}
+	if i := slices.IndexFunc(s.queue, func(j sampleJob) bool { return j.stage(true) == job.stage(true) }); i >= 0 && urgent {
+		s.queue = slices.Insert(slices.Delete(s.queue, i, i+1), 0, job)
+	} else if i < 0 {
+		s.queue = append(s.queue, job)
+	}
+	if !s.working {
+		s.working = true
+		s.summaries.spawn(s.work)
+	}
+}
+
+func (j sampleJob) stage(full bool) sampleStage {
+	return sampleStage{summaryKey{j.table.Site, j.table.SQL}, full}
+}
+
+// claim reports whether a fetch may start, and if so keeps others from it. s.mu is held.
+func (s *sampler) claim(stage sampleStage) bool {
+	if time.Now().Before(s.rest[stage]) {
+		return false
+	}
+	s.rest[stage] = time.Now().Add(failureRest)
+	return true
+}
+
+func (s *sampler) work() {
+	for {
+		s.mu.Lock()
+		if s.working = len(s.queue) > 0 && s.summaries.ctx.Err() == nil; !s.working {
+			s.mu.Unlock()
+			return
+		}
+		job := s.queue[0]
+		s.queue = s.queue[1:]
+		s.mu.Unlock()
+
+		if summary := s.summaries.await(s.summaries.ctx, job.summary); summary != nil {
+			request := preview.Sample(job.cache, job.table, summary, job.fields)
+			s.mu.Lock()
+			claimed := request != nil && s.claim(job.stage(true))
+			s.mu.Unlock()
+			if claimed {
+				s.fetch(job, request, true)
+			}
+		}
+	}
+}
+
+func (s *sampler) fetch(job sampleJob, request *preview.Request, full bool) {
+	start, rows := time.Now(), duck.NewRelation(duck.Options{})
+	stats, err := aside(s.summaries.ctx, job.site, job.header, func(ctx context.Context, statement *remote.Statement) (remote.StepStats, error) {
+		return statement.Query(remote.Query{SQL: request.SQL, Last: true, Fragment: true}, rows).Wait(ctx)
+	})
+	took := time.Since(start)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case isStale(err):
+		delete(s.rest, job.stage(full))
+	case err != nil:
+	// A full sample may have overtaken the head.
+	case !full && preview.Head(job.cache, job.table, job.fields) == nil, request.Store(job.cache, rows, stats.Lineage, took):
+		if !full {
+			took /= restFactor
+		}
+		s.rest[job.stage(full)] = time.Now().Add(restFactor * took)
+	}
+}
