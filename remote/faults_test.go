@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -200,6 +202,54 @@ func TestAnotherProtocolVersionIsToldSo(t *testing.T) {
 	reply, err := io.ReadAll(stream)
 	require.NoError(t, err)
 	require.Contains(t, string(reply), "the client version 99")
+}
+
+func TestDamagedRequestsLeaveTheSiteServing(t *testing.T) {
+	s := sitetest.Start(t)
+	conn, err := transport.DialUDP(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
+	require.NoError(t, err)
+	defer conn.Close()
+	ask := func(request []byte) string {
+		stream, err := conn.OpenStreamSync(t.Context())
+		require.NoError(t, err)
+		_, _ = transport.Write(stream, request, true), stream.Close() // The site may refuse at the first frame.
+		require.NoError(t, stream.SetReadDeadline(time.Now().Add(30*time.Second)))
+		reply, err := io.ReadAll(stream)
+		require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "%x", request)
+		return string(reply)
+	}
+	var request []byte
+	add := func(kind protocol.Kind, step int, m protocol.Message) {
+		request, err = protocol.Append(request, kind, step, m, false)
+		require.NoError(t, err)
+	}
+	secret, _, _ := strings.Cut(s.Token(), ".")
+	add(protocol.KindHello, 0, &protocol.Hello{Version: protocol.Version, Secret: secret})
+	ask(request)
+
+	request = nil
+	add(protocol.KindStatement, 0, &protocol.Statement{Settings: []string{"=UTC"}})
+	add(protocol.KindUpload, 0, &protocol.Upload{Input: 1, Columns: protocol.Columns{{Type: "VARCHAR[]"}}, Rows: 1, Exact: true, Digest: []byte{1}})
+	add(protocol.KindQuery, 1, &protocol.Query{SQL: "SELECT c0[1] || ? FROM hybridduck_input(1)", Args: named([]any{"!"}), Last: true})
+	reader, err := relationOf(t, local(t), "SELECT ['uploaded']").NewReader()
+	require.NoError(t, err)
+	_, err = protocol.SendBatches(t.Context(), reader, 0, true, func(frame []byte, _ int64) error {
+		request = append(request, frame...)
+		return nil
+	})
+	require.NoError(t, err)
+	add(protocol.KindEnd, 0, &protocol.End{Rows: 1})
+	for at := range request {
+		ask(request[:at])
+		for _, b := range []byte{0, 1, 0xff} {
+			damaged := slices.Clone(request)
+			damaged[at] = b
+			require.NotContains(t, ask(damaged), "panic", "%x", damaged)
+		}
+	}
+	require.Contains(t, ask(request), "uploaded!")
+	conn.Close()
+	requireIdle(t, s)
 }
 
 func TestTCPServesWhereUDPIsBlocked(t *testing.T) {

@@ -119,6 +119,25 @@ func (c *Conn) RunFragment(ctx context.Context, sql string, into *Relation) (err
 	return err
 }
 
+// RunWhole is Run for a statement with no parameters that DuckDB does not expand, as it does PIVOT. It
+// plans once, and the rows come only when DuckDB has them all.
+func (c *Conn) RunWhole(ctx context.Context, sql string, into *Relation) (changed int64, err error) {
+	err = c.interruptible(ctx, func() error {
+		defer shareContext(c.Conn, ctx)()
+		var result mapping.Result
+		defer mapping.DestroyResult(&result)
+		if mapping.Query(c.raw, sql, &result) == mapping.StateError {
+			return NewError(mapping.ResultError(&result))
+		}
+		changed = int64(mapping.RowsChanged(&result))
+		return drain(ctx, &result, into)
+	})
+	if into != nil {
+		into.Finish(err)
+	}
+	return changed, err
+}
+
 // PrepareStmt is duckdb-go's PrepareContext under Do, and can be interrupted. DuckDB turns some
 // statements, such as PIVOT, into several; all but the last are run here.
 func (c *Conn) PrepareStmt(ctx context.Context, sql string) (*duckdb.Stmt, error) {

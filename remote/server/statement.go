@@ -239,7 +239,7 @@ func (st *statement) prepare(t *transaction, q *protocol.Query) (*prepared, erro
 		t.ddl = true
 		t.engine.noteDDL(q.SQL)
 	}
-	if q.Fragment && len(q.Args) == 0 && p.class == classRead && !p.marks {
+	if len(q.Args) == 0 && !p.marks && (p.class == classWrite || q.Fragment) { // These need no preparing, which would plan them twice.
 		return p, nil
 	}
 	return p, w.prepare(st.ctx, q.SQL, p)
@@ -294,7 +294,9 @@ func (st *statement) runPrepared(w *worker, p *prepared, q *protocol.Query, into
 			}
 		}
 	}()
-	if p.Stmt == nil {
+	if p.Stmt == nil && p.class == classWrite {
+		return w.RunWhole(st.ctx, q.SQL, into)
+	} else if p.Stmt == nil {
 		return 0, w.RunFragment(st.ctx, q.SQL, into)
 	}
 	return w.RunStmt(st.ctx, p.Stmt, q.Args, into)
