@@ -26,6 +26,7 @@ var commands = []command{
 	{"demo", "show one query under each placement, with no set-up", demo},
 	{"serve", "serve DuckDB databases", serve},
 	{"query", "run SQL and print its results", query},
+	{"shell", "edit SQL, with a preview at each keystroke", shell},
 	{"token", "create, list and revoke a server's tokens", token},
 	{"backup", "copy a live database to a file", backup},
 	{"bench", "time TPC-H and TPC-DS over an emulated link", benchmark},

@@ -122,7 +122,7 @@ func TestQueryRunsScripts(t *testing.T) {
 	stdout, _ := cmd.Output()
 	require.Equal(t, 1, cmd.ProcessState.ExitCode())
 	require.Equal(t, "Count\n3\nCount\n3\n", string(stdout))
-	require.Regexp(t, `^2 rows changed · .* 1 round trip · .*\n1 row · .*\n1 row · .*\n.*line 5: Constraint Error`, stderr.String())
+	require.Regexp(t, `^2 rows affected · .* 1 round trip · .*\n1 row · .*\n1 row · .*\n.*line 5: Constraint Error`, stderr.String())
 
 	status, _, message := runQuery(t, remote, "BEGIN; DELETE FROM cloud.t")
 	require.Equal(t, 1, status)

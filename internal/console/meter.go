@@ -96,7 +96,7 @@ func countRows(n int64) string {
 func (o Outcome) Summary(took time.Duration) string {
 	parts := []string{countRows(o.Rows), fmt.Sprintf("%d ms", took.Milliseconds())}
 	if o.Changed {
-		parts[0] += " changed"
+		parts[0] += " affected"
 	} else if o.Quiet {
 		parts[0] = "done"
 	}
