@@ -4,7 +4,7 @@ go 1.26.8
 
 require (
 	github.com/duckdb/duckdb-go/v2 v2.20000.0
-	github.com/hybridduck/hybridduck v0.0.0-20270102190952-4048263b1e80
+	github.com/hybridduck/hybridduck v0.0.0-20270102192244-2875cfdd5bec
 	github.com/jmoiron/sqlx v1.4.0
 	github.com/pressly/goose/v3 v3.30.2
 	github.com/stretchr/testify v1.12.1
