@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -17,29 +18,70 @@ import (
 
 var links = map[string]link.Profile{"wan": link.WAN, "lossy": link.Lossy, "far": link.Far, "lan": {}}
 
+// stageFlags are the flags that say what data a benchmark runs on, and over what link.
+type stageFlags struct {
+	sets, link, dir string
+	scale           float64
+}
+
+func addStageFlags(flags *flag.FlagSet, sets string) *stageFlags {
+	f := &stageFlags{}
+	flags.StringVar(&f.sets, "sets", sets, "the `workloads` to run")
+	flags.Float64Var(&f.scale, "sf", 1, "the scale `factor`")
+	flags.StringVar(&f.link, "link", "wan", "the `link`: wan, lossy, far or lan")
+	flags.StringVar(&f.dir, "dir", "", "the `folder` that keeps the generated data (default hybridduck/bench in the user's cache)")
+	return f
+}
+
+// each starts a stage for each workload in turn, and runs a benchmark on it.
+func (f *stageFlags) each(ctx context.Context, layout string, progress io.Writer, run func(*bench.Stage) error) error {
+	profile, ok := links[f.link]
+	if !ok {
+		return fmt.Errorf("link %q is not one of wan, lossy, far and lan", f.link)
+	}
+	if !(f.scale > 0) {
+		return errors.New("the scale factor must be above 0")
+	}
+	workloads, err := choose(f.sets, bench.Workloads, func(w bench.Workload) string { return w.Name })
+	if err != nil {
+		return err
+	}
+	if f.dir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return err
+		}
+		f.dir = filepath.Join(cache, "hybridduck", "bench")
+	}
+	for _, w := range workloads {
+		fmt.Fprintf(progress, "%s: preparing the data", w.Name)
+		stage, err := bench.Start(ctx, bench.Setup{Workload: w, Scale: f.scale, Layout: layout, Link: profile, Dir: f.dir})
+		if err == nil {
+			err = errors.Join(run(stage), stage.Close())
+		}
+		if err != nil {
+			fmt.Fprintln(progress)
+			return err
+		}
+	}
+	return nil
+}
+
 func benchmark(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	flags := newFlags("bench [flags]", stderr)
-	sets := flags.String("sets", "tpch,tpch-skewed,tpcds", "the `workloads` to run")
-	scale := flags.Float64("sf", 1, "the scale `factor`")
+	if len(args) > 0 && args[0] == "preview" {
+		return benchmarkPreviews(ctx, args[1:], stdout, stderr)
+	}
+	flags := newFlags("bench [preview] [flags]", stderr)
+	stages := addStageFlags(flags, "tpch,tpch-skewed,tpcds")
 	layout := flags.String("layout", "facts", "the `tables` on the site: facts, dimensions, all or random:SEED")
-	linkName := flags.String("link", "wan", "the `link`: wan, lossy, far or lan")
 	methodNames := flags.String("methods", "local,greedy,bytes,bytes+fixed,cost", "the `methods` to compare")
 	only := flags.String("queries", "", "the `numbers` of the queries to run (default all)")
-	dir := flags.String("dir", "", "the `folder` that keeps the generated data (default hybridduck/bench in the user's cache)")
 	chart := flags.String("svg", "", "write a chart to this `file`")
 	if _, err := parseFlags(flags, args, 0, 0); err != nil {
 		return err
 	}
-	profile, ok := links[*linkName]
-	if !ok {
-		return fmt.Errorf("link %q is not one of wan, lossy, far and lan", *linkName)
-	}
-	if !(*scale > 0) {
-		return errors.New("the scale factor must be above 0")
-	}
-	workloads, setErr := choose(*sets, bench.Workloads, func(w bench.Workload) string { return w.Name })
-	methods, methodErr := choose(*methodNames, bench.Methods, func(m bench.Method) string { return m.Name })
-	if err := errors.Join(setErr, methodErr); err != nil {
+	methods, err := choose(*methodNames, bench.Methods, func(m bench.Method) string { return m.Name })
+	if err != nil {
 		return err
 	}
 	var numbers []int
@@ -50,45 +92,20 @@ func benchmark(ctx context.Context, args []string, stdout, stderr io.Writer) err
 		}
 		numbers = append(numbers, n)
 	}
-	if *dir == "" {
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			return err
-		}
-		*dir = filepath.Join(cache, "hybridduck", "bench")
-	}
 
 	var results []*bench.Result
-	for _, w := range workloads {
-		fmt.Fprintf(stderr, "%s: preparing the data", w.Name)
-		result, err := compare(ctx, bench.Setup{Workload: w, Scale: *scale, Layout: *layout, Link: profile, Dir: *dir}, numbers, methods, stderr)
+	err = stages.each(ctx, *layout, stderr, func(stage *bench.Stage) error {
+		result, err := stage.Compare(ctx, numbers, methods, stderr)
 		if err != nil {
-			fmt.Fprintln(stderr)
-			return err
-		}
-		if err := result.Print(stdout); err != nil {
 			return err
 		}
 		results = append(results, result)
-	}
-	if *chart == "" {
-		return nil
+		return result.Print(stdout)
+	})
+	if err != nil || *chart == "" {
+		return err
 	}
 	return os.WriteFile(*chart, []byte(bench.Chart(results)), 0o644)
-}
-
-func compare(ctx context.Context, setup bench.Setup, numbers []int, methods []bench.Method, progress io.Writer) (*bench.Result, error) {
-	stage, err := bench.Start(ctx, setup)
-	if err != nil {
-		return nil, err
-	}
-	if numbers == nil {
-		for i := range stage.Queries {
-			numbers = append(numbers, i+1)
-		}
-	}
-	result, err := stage.Compare(ctx, numbers, methods, progress)
-	return result, errors.Join(err, stage.Close())
 }
 
 // choose returns the items that a comma-separated list names.

@@ -55,8 +55,13 @@ type Series struct {
 	Errors, DuckDBErrors []float64
 }
 
-// Compare times the first run of the numbered queries under each method, and checks their rows against plain DuckDB's.
+// Compare times the first run of the numbered queries, or of all, under each method, and checks their rows against plain DuckDB's.
 func (s *Stage) Compare(ctx context.Context, numbers []int, methods []Method, progress io.Writer) (*Result, error) {
+	if numbers == nil {
+		for i := range s.Queries {
+			numbers = append(numbers, i+1)
+		}
+	}
 	result := &Result{Setup: s.Setup, Numbers: numbers}
 	var wants [][]string
 	for i, n := range numbers {

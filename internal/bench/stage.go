@@ -111,10 +111,24 @@ func (s *Stage) Close() (err error) {
 	return err
 }
 
-// Connect returns a new client that has read every table once, so that buffers are warm and samples fetched.
+// Connect returns a new client with no cache that has read every table once, so that buffers are warm and statistics fetched.
 func (s *Stage) Connect(ctx context.Context) (*sql.DB, error) {
+	db, err := s.open(-1)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range s.tables {
+		if _, err := fetch(ctx, db, "SELECT min(hash(COLUMNS(*))) FROM "+t); err != nil {
+			return nil, errors.Join(err, db.Close())
+		}
+	}
+	s.settle(ctx)
+	return db, nil
+}
+
+func (s *Stage) open(cacheSize int64) (*sql.DB, error) {
 	connector, err := hybridduck.NewConnector(hybridduck.Config{
-		Path: s.localPath, CacheSize: -1, Remotes: []hybridduck.Remote{{Addr: s.link.Addr(), Token: s.server.Token()}},
+		Path: s.localPath, CacheSize: cacheSize, Remotes: []hybridduck.Remote{{Addr: s.link.Addr(), Token: s.server.Token()}},
 		Init: func(ctx context.Context, c driver.ExecerContext) error {
 			_, err := c.ExecContext(ctx, "SET search_path = 'laptop.main,cloud.main'", nil)
 			return err
@@ -123,16 +137,14 @@ func (s *Stage) Connect(ctx context.Context) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := sql.OpenDB(connector)
-	for _, t := range s.tables {
-		if _, err := fetch(ctx, db, "SELECT min(hash(COLUMNS(*))) FROM "+t); err != nil {
-			return nil, errors.Join(err, db.Close())
-		}
-	}
-	for quiet := int64(-1); quiet != s.bytes() && ctx.Err() == nil; time.Sleep(300*time.Millisecond + 2*s.Link.RTT) {
+	return sql.OpenDB(connector), nil
+}
+
+// settle waits until background transfers have ended.
+func (s *Stage) settle(ctx context.Context) {
+	for quiet := int64(-1); quiet != s.bytes() && ctx.Err() == nil; time.Sleep(500*time.Millisecond + 2*s.Link.RTT) {
 		quiet = s.bytes()
 	}
-	return db, nil
 }
 
 func (s *Stage) bytes() int64 {

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/hybridduck/hybridduck/internal/bench"
+)
+
+func benchmarkPreviews(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	flags := newFlags("bench preview [flags]", stderr)
+	stages := addStageFlags(flags, "tpch,tpch-skewed")
+	setup := bench.PreviewSetup{Edits: 8}
+	flags.Uint64Var(&setup.Seed, "seed", 1, "chooses the edits")
+	flags.IntVar(&setup.Sessions, "sessions", 16, "how many queries to build up, in eight edits each")
+	megabytes := flags.Int64("cache", 16, "the cache's size in `MB`; a small one makes most tables samples")
+	if _, err := parseFlags(flags, args, 0, 0); err != nil {
+		return err
+	}
+	if setup.CacheSize = *megabytes * 1e6; setup.Sessions < 1 || setup.CacheSize < 1 {
+		return errors.New("--sessions and --cache must be above 0")
+	}
+	return stages.each(ctx, "all", stderr, func(stage *bench.Stage) error {
+		if stage.Workload.Name == "tpcds" {
+			return fmt.Errorf("there are no edits for %s", stage.Workload.Name)
+		}
+		return stage.ComparePreviews(ctx, setup, stdout, stderr)
+	})
+}
