@@ -3,57 +3,72 @@ package conn
 import (
 	"context"
 	"database/sql/driver"
-	"fmt"
-	"strings"
+	"encoding/json"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/explain"
+	"github.com/hybridduck/hybridduck/remote"
 	"github.com/hybridduck/hybridduck/sites"
 )
 
+var explainFormats = map[string]func(explain.Report) (string, error){
+	"":        func(r explain.Report) (string, error) { return r.Text(), nil },
+	"text":    func(r explain.Report) (string, error) { return r.Text(), nil },
+	"mermaid": func(r explain.Report) (string, error) { return r.Mermaid(), nil },
+	"json": func(r explain.Report) (string, error) {
+		text, err := json.MarshalIndent(r, "", "  ")
+		return string(text), err
+	},
+}
+
 // explain shows how a statement that touches a site runs, in the two columns of DuckDB's own EXPLAIN.
 func (r *run) explain(text string, args []driver.NamedValue, analyze bool, format string) (result, error) {
+	render, ok := explainFormats[format]
+	if !ok {
+		return result{}, harmless{duck.NewError("Not implemented Error: a hybrid plan has the formats TEXT, JSON and MERMAID, not " + duck.QuoteName(format))}
+	}
 	start := time.Now()
 	if err := r.rehearse(text, args, analyze); err != nil {
 		return result{}, err
 	}
-	took := time.Since(start)
-
-	var out strings.Builder
-	fmt.Fprint(&out, "Route: ", r.stats.Route)
-	if r.stats.Reason != "" {
-		fmt.Fprintf(&out, " (%s)", r.stats.Reason)
+	report, key := r.report(), "hybrid_plan"
+	if analyze {
+		r.countBytes()
+		key, report.Total = "analyzed_hybrid_plan", &explain.Total{MS: milliseconds(time.Since(start)), PlanningMS: milliseconds(r.stats.PlanTime),
+			RoundTrips: r.stats.RoundTrips, Sent: r.stats.BytesSent, Received: r.stats.BytesReceived}
 	}
-	out.WriteString("\n")
+	value, err := render(report)
+	if err != nil {
+		return result{}, err
+	}
+	return r.textRows([]string{"explain_key", "explain_value"}, [][]string{{key, value}})
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1e3 }
+
+func (r *run) report() explain.Report {
+	report := explain.Report{Route: r.stats.Route.String(), Reason: r.stats.Reason}
+	for _, s := range r.pool.sites {
+		link := s.client.Link()
+		report.Links = append(report.Links, explain.Link{Site: s.String(), RoundTripMS: milliseconds(link.RTT), Up: link.Up, Down: link.Down})
+	}
 	planned := map[string]bool{}
 	for _, e := range r.planner.executions {
-		e.explain(&out)
+		plan := e.plan.Explain(r.siteName, e.actuals())
+		plan.Placement, plan.Replanned = e.options.Placement.String(), e.replans > 0
+		report.Plans = append(report.Plans, plan)
 		for _, f := range e.plan.Fragments {
 			planned[f.SQL] = true
 		}
 	}
 	for _, st := range r.steps {
-		if st.SQL == "" || planned[st.SQL] {
-			continue
+		if st.SQL != "" && !planned[st.SQL] {
+			report.Statements = append(report.Statements, explain.Fragment{Site: r.siteName(siteID(st.site)), SQL: st.SQL, Actual: r.actual(st.Step)})
 		}
-		fmt.Fprint(&out, "\nOn ", r.siteName(siteID(st.site)))
-		if st.Step != nil {
-			if stats, err := st.Wait(r.ctx); err == nil {
-				fmt.Fprintf(&out, " (%s rows, %s)", humanize.Comma(max(stats.Rows, stats.Changed)), humanize.Bytes(uint64(stats.Received)))
-			}
-		}
-		fmt.Fprintf(&out, ":\n  %s\n", st.SQL)
 	}
-	key := "hybrid_plan"
-	if analyze {
-		key = "analyzed_hybrid_plan"
-		r.countBytes()
-		fmt.Fprintf(&out, "\nTotal %v, of which planning %v. Round trips: %d. Sent %s, received %s.\n", took.Round(100*time.Microsecond),
-			r.stats.PlanTime.Round(100*time.Microsecond), r.stats.RoundTrips, humanize.Bytes(uint64(r.stats.BytesSent)), humanize.Bytes(uint64(r.stats.BytesReceived)))
-	}
-	return r.textRows([]string{"explain_key", "explain_value"}, [][]string{{key, out.String()}})
+	return report
 }
 
 func (r *run) siteName(id algebra.Site) string {
@@ -63,41 +78,31 @@ func (r *run) siteName(id algebra.Site) string {
 	return r.siteByID(id).String()
 }
 
-func (e *execution) explain(out *strings.Builder) {
-	fmt.Fprint(out, "Placement: ", e.options.Placement)
-	if !e.options.FixedOrder {
-		fmt.Fprintf(out, ", estimated at %.1f ms", e.plan.Seconds*1e3)
+// actual waits for a step, and returns nil if there is none or it did not run to its end.
+func (r *run) actual(step *remote.Step) *explain.Actual {
+	if step == nil {
+		return nil
 	}
-	if e.replans > 0 {
-		out.WriteString(", planned again because an upload was larger than estimated")
+	stats, err := step.Wait(r.ctx)
+	if err != nil {
+		return nil
 	}
-	out.WriteString("\n")
-	for _, s := range e.run.pool.sites {
-		link := s.client.Link()
-		fmt.Fprintf(out, "Link to %s: %v round trip, %s/s up, %s/s down\n", s, link.RTT.Round(100*time.Microsecond),
-			humanize.Bytes(uint64(link.Up)), humanize.Bytes(uint64(link.Down)))
-	}
-	out.WriteString("\n" + e.plan.Explain(sites.Report{SiteName: e.run.siteName, Actuals: e.actuals()}))
+	return &explain.Actual{Rows: max(stats.Rows, stats.Changed), Bytes: stats.Received, MS: milliseconds(stats.SiteTime), Cached: stats.Unchanged}
 }
 
-// actuals waits for the fragments that were started, and reports those that ran to their end.
-func (e *execution) actuals() map[*sites.Fragment]sites.Actual {
-	actuals := map[*sites.Fragment]sites.Actual{}
+func (e *execution) actuals() map[*sites.Fragment]*explain.Actual {
+	actuals := map[*sites.Fragment]*explain.Actual{}
 	for f, started := range e.started {
-		a := sites.Actual{Time: started.took}
-		if started.step != nil {
-			stats, err := started.step.Wait(e.run.ctx)
-			if err != nil {
-				continue
-			}
-			a.Rows, a.Bytes = stats.Rows, stats.Received
-			if f.Site == algebra.Client {
-				a.Bytes = stats.Sent
-			} else {
-				a.Time = stats.SiteTime
+		a := e.run.actual(started.step)
+		if f.Site == algebra.Client {
+			upload := a
+			a = &explain.Actual{MS: milliseconds(started.took)}
+			if upload != nil {
+				stats, _ := started.step.Wait(e.run.ctx) // It has succeeded.
+				a.Bytes, a.Cached = stats.Sent, upload.Cached
 			}
 		}
-		if started.rows != nil {
+		if a != nil && started.rows != nil {
 			a.Rows, _ = started.rows.Len()
 		}
 		actuals[f] = a

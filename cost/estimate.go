@@ -61,6 +61,7 @@ type column struct {
 	domain   float64 // distinct values within bounds before any filter
 	bounds   Range
 	width    float64 // compressed bytes of a value that has no bounds
+	guessed  bool    // it has no statistics, and is taken to be unique
 	vague    bool    // a filter left too few sampled rows to tell where in bounds its values lie
 	total    bool    // an aggregate made it
 	// Joins make a column equal to those of other tables. Of these, origin is the smallest and carrier the largest.

@@ -95,7 +95,13 @@ const (
 func (t *Estimator) corrected(e *Estimate) *Estimate {
 	if t.observed != nil {
 		if rows, ok := t.observed(e.Key); ok {
-			return e.thinned(max(1, rows) / e.Rows)
+			share := max(1, rows) / e.Rows
+			e = e.thinned(share)
+			for i := range e.cols {
+				if c := &e.cols[i]; share > 1 { // what looked selective was not
+					c.distinct = min(c.distinct*share, c.domain, e.Rows)
+				}
+			}
 		}
 	}
 	return e
@@ -109,7 +115,7 @@ func unknownColumns(n *algebra.Node, rows float64, key uint64) *Estimate {
 		if n.Fields != nil {
 			i = n.Fields[i]
 		}
-		e.cols = append(e.cols, column{id: id, key: mix(key, uint64(i)), distinct: rows, domain: rows, width: unknownWidth, origin: o, carrier: o})
+		e.cols = append(e.cols, column{id: id, key: mix(key, uint64(i)), distinct: rows, domain: rows, width: unknownWidth, guessed: true, origin: o, carrier: o})
 	}
 	return e
 }
@@ -123,7 +129,7 @@ func (t *Estimator) scan(n *algebra.Node, conds []*algebra.Expr) *Estimate {
 	for i, s := range stats.Columns {
 		c := &whole.cols[i]
 		c.distinct, c.bounds = max(1, min(s.Distinct, whole.Rows)), s.Range
-		c.domain = c.distinct
+		c.domain, c.guessed = c.distinct, false
 		if s.Width > 0 {
 			c.width = s.Width
 		}

@@ -73,10 +73,10 @@ func (e *Estimate) share(cond *algebra.Expr) float64 {
 	case algebra.KindIsNotNull:
 		return 1 - nulls
 	case algebra.KindIn:
-		return min(1, float64(len(cond.Args)-1)/e.value(cond.Args[0]).distinct)
+		return min(1, float64(len(cond.Args)-1)*e.value(cond.Args[0]).oneValue())
 	case algebra.KindCompare:
 		a, b := e.value(cond.Args[0]), e.value(cond.Args[1])
-		equal := 1 / max(a.distinct, b.distinct)
+		equal := min(a.oneValue(), b.oneValue())
 		switch {
 		case cond.IsEquality():
 			return equal
@@ -90,6 +90,14 @@ func (e *Estimate) share(cond *algebra.Expr) float64 {
 		return inequality
 	}
 	return 0.5
+}
+
+// oneValue is the share of rows that hold any one value.
+func (c column) oneValue() float64 {
+	if c.guessed {
+		return max(1/c.distinct, guessedShare/4) // people filter on kinds more than on keys
+	}
+	return 1 / c.distinct
 }
 
 func isZero(e *algebra.Expr) bool {

@@ -5,92 +5,51 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/hybridduck/hybridduck/internal/algebra"
+	"github.com/hybridduck/hybridduck/internal/explain"
 )
 
-// An Actual is what running a fragment showed.
-type Actual struct {
-	Rows, Bytes int64
-	Time        time.Duration
-}
-
-// A Report says how to print a plan.
-type Report struct {
-	SiteName func(algebra.Site) string
-	// Actuals holds the fragments that have run.
-	Actuals map[*Fragment]Actual
-	// HideEstimates leaves out the figures, so that the text changes only with the plan's shape.
-	HideEstimates bool
-}
-
-// Explain prints the operator tree, followed by the SQL of each fragment.
-func (p *Plan) Explain(r Report) string {
-	e := &explainer{Plan: p, Report: r, seen: map[*algebra.Shared]int{}}
-	e.node(p.Query.Root, "", "")
-	for i, f := range p.Fragments {
-		fmt.Fprintf(&e.out, "\nFragment %d on %s", i+1, r.SiteName(f.Site))
-		if i < len(p.Fragments)-1 {
-			fmt.Fprintf(&e.out, ", read on %s as input %d", r.SiteName(f.To), f.Input)
+// Explain describes the plan, with the actuals of those of its fragments that have run.
+func (p *Plan) Explain(siteName func(algebra.Site) string, actuals map[*Fragment]*explain.Actual) explain.Plan {
+	e := &explainer{Plan: p, siteName: siteName, actuals: actuals, seen: map[*algebra.Shared]int{}}
+	out := explain.Plan{EstimatedMS: p.Seconds * 1e3, Root: e.operator(p.Query.Root)}
+	for _, f := range p.Fragments {
+		fragment := explain.Fragment{Site: siteName(f.Site), SQL: f.SQL, Actual: actuals[f]}
+		if f != p.Result() {
+			fragment.ReadOn, fragment.Input = siteName(f.To), f.Input
 		}
-		if a, ok := r.Actuals[f]; ok {
-			fmt.Fprintf(&e.out, " (%v)", a.Time.Round(10*time.Microsecond))
-		}
-		fmt.Fprintf(&e.out, ":\n  %s\n", f.SQL)
+		out.Fragments = append(out.Fragments, fragment)
 	}
-	return e.out.String()
+	return out
 }
 
 type explainer struct {
 	*Plan
-	Report
-	out  strings.Builder
-	seen map[*algebra.Shared]int
+	siteName func(algebra.Site) string
+	actuals  map[*Fragment]*explain.Actual
+	seen     map[*algebra.Shared]int
 }
 
-func (e *explainer) node(n *algebra.Node, first, rest string) {
-	label, inputs := e.label(n), n.In
-	if n.Op == algebra.OpShared {
+func (e *explainer) operator(n *algebra.Node) *explain.Operator {
+	o, inputs := &explain.Operator{Label: e.label(n), Site: e.siteName(n.Site), Why: n.Why, Rows: n.Rows}, n.In
+	switch n.Op {
+	case algebra.OpTransfer:
+		f := e.fragmentOf[n]
+		o.From, o.Bytes, o.Fragment, o.Actual = e.siteName(n.In[0].Site), n.Bytes, slices.Index(e.Fragments, f)+1, e.actuals[f]
+	case algebra.OpShared:
 		if len(e.readers[n.Shared]) == 1 {
-			e.node(n.Shared.Body, first, rest)
-			return
+			return e.operator(n.Shared.Body)
 		}
 		if e.seen[n.Shared] == 0 {
 			e.seen[n.Shared], inputs = len(e.seen)+1, []*algebra.Node{n.Shared.Body}
 		}
-		label = fmt.Sprint("Shared result ", e.seen[n.Shared])
+		o.Label = fmt.Sprint("Shared result ", e.seen[n.Shared])
 	}
-	if n.Why != "" {
-		label += " [" + n.Why + "]"
+	for _, in := range inputs {
+		o.Inputs = append(o.Inputs, e.operator(in))
 	}
-	if n.Op != algebra.OpTransfer {
-		label += " @" + e.SiteName(n.Site)
-	}
-	e.out.WriteString(first + label + e.figures(n) + "\n")
-	for i, in := range inputs {
-		if i < len(inputs)-1 {
-			e.node(in, rest+"├─ ", rest+"│  ")
-		} else {
-			e.node(in, rest+"└─ ", rest+"   ")
-		}
-	}
-}
-
-func (e *explainer) figures(n *algebra.Node) string {
-	if e.HideEstimates {
-		return ""
-	}
-	text := "  ~" + humanize.Comma(int64(min(n.Rows, 1e18)+0.5)) + " rows"
-	if n.Op == algebra.OpTransfer {
-		text += ", " + humanize.Bytes(uint64(n.Bytes))
-		if a, ok := e.Actuals[e.fragmentOf[n]]; ok {
-			text += "; actual " + humanize.Comma(a.Rows) + " rows, " + humanize.Bytes(uint64(a.Bytes))
-		}
-	}
-	return text
+	return o
 }
 
 var operatorNames = map[algebra.Op]string{
@@ -103,8 +62,7 @@ var joinNames = map[algebra.JoinKind]string{algebra.Mark: "MARK JOIN", algebra.S
 func (e *explainer) label(n *algebra.Node) string {
 	switch n.Op {
 	case algebra.OpTransfer:
-		return fmt.Sprintf("TRANSFER %s → %s (%s), fragment %d", e.SiteName(n.In[0].Site), e.SiteName(n.Site),
-			e.list(algebra.Refs(n.Cols), ", "), slices.Index(e.Fragments, e.fragmentOf[n])+1)
+		return e.list(algebra.Refs(n.Cols), ", ")
 	case algebra.OpScan:
 		return "Scan " + n.Source.Label
 	case algebra.OpFilter:

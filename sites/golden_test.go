@@ -99,7 +99,7 @@ func TestGoldenPlans(t *testing.T) {
 			w := newWorld(t, "", shopSchema)
 			tree := c.search(t, w)
 			w.inputs = 0
-			got := c.query + "\n\n" + tree.Cut(nil, w.newInput).Explain(sites.Report{SiteName: siteName, HideEstimates: true})
+			got := c.query + "\n\n" + tree.Cut(nil, w.newInput).Explain(siteName, nil).Text(false)
 			path := filepath.Join("testdata", c.name+".txt")
 			if *update {
 				require.NoError(t, os.WriteFile(path, []byte(got), 0o644))

@@ -146,7 +146,7 @@ func (w *world) plan(query string, o sites.Options) *sites.Plan {
 }
 
 // run executes a plan, after checking that each operator reads only what is at its own site.
-func (w *world) run(plan *sites.Plan) ([][]driver.Value, map[*sites.Fragment]sites.Actual, error) {
+func (w *world) run(plan *sites.Plan) ([][]driver.Value, error) {
 	plan.Query.Walk(func(n *algebra.Node) {
 		for _, in := range n.In {
 			require.Equal(w.t, n.Op == algebra.OpTransfer, in.Site != n.Site)
@@ -161,27 +161,23 @@ func (w *world) run(plan *sites.Plan) ([][]driver.Value, map[*sites.Fragment]sit
 		}
 	})
 	defer w.conn.ClearInputs()
-	actuals := map[*sites.Fragment]sites.Actual{}
 	var out *duck.Relation
 	for _, f := range plan.Fragments {
 		out = duck.NewRelation(duck.Options{})
 		if _, err := w.conn.Run(ctx, f.SQL, nil, out); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		w.conn.SetInput(f.Input, out)
-		rows, _ := out.Len()
-		actuals[f] = sites.Actual{Rows: rows}
 	}
-	rows, err := out.Values(ctx)
-	return rows, actuals, err
+	return out.Values(ctx)
 }
 
 // check requires that query's plan gives the rows that plain DuckDB gives, and returns the plan's text.
 func (w *world) check(query string, o sites.Options) string {
 	w.t.Helper()
 	plan := w.plan(query, o)
-	text := plan.Explain(sites.Report{SiteName: siteName, HideEstimates: true})
-	got, _, err := w.run(plan)
+	text := plan.Explain(siteName, nil).Text(false)
+	got, err := w.run(plan)
 	require.NoError(w.t, err, "%s\n%s", query, text)
 	require.Equal(w.t, rowset.Sorted(w.values(query)), rowset.Sorted(got), "%s\n%s", query, text)
 	return text

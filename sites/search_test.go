@@ -169,13 +169,13 @@ func TestOnlyASpeculativePlanFailsOnRowsThatAJoinDrops(t *testing.T) {
 		w.careful = false
 		bold := w.plan(query, o)
 		require.True(t, bold.Query.Speculative, query)
-		_, _, err := w.run(bold)
+		_, err := w.run(bold)
 		require.ErrorContains(t, err, "bad")
 
 		w.careful = true
 		careful := w.plan(query, o)
 		require.False(t, careful.Query.Speculative, query)
-		got, _, err := w.run(careful)
+		got, err := w.run(careful)
 		require.NoError(t, err, query)
 		// Plain DuckDB may itself cast before it joins.
 		require.Equal(t, rowset.Sorted(w.values(strings.ReplaceAll(query, "v::INT", "TRY_CAST(v AS INT)"))), rowset.Sorted(got), query)

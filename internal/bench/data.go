@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/rowset"
 )
 
 // A Workload is a schema, its data and its queries.
@@ -97,26 +98,11 @@ func column(ctx context.Context, db *sql.DB, query string) (values []string, err
 	return values, err
 }
 
-func fetch(ctx context.Context, db *sql.DB, query string) (all [][]any, err error) {
+func fetch(ctx context.Context, db *sql.DB, query string) ([][]any, error) {
 	rows, err := db.QueryContext(ctx, query)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	names, err := rows.Columns()
-	if err != nil {
-		return nil, err
-	}
-	targets := make([]any, len(names))
-	for rows.Next() {
-		row := make([]any, len(names))
-		for i := range row {
-			targets[i] = &row[i]
-		}
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
-		}
-		all = append(all, row)
-	}
-	return all, rows.Err()
+	return rowset.Read(rows)
 }

@@ -2,6 +2,7 @@
 package rowset
 
 import (
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,4 +24,24 @@ func Sorted[Row ~[]V, V any](rows []Row) []string {
 	}
 	slices.Sort(lines)
 	return lines
+}
+
+// Read returns the values of every row.
+func Read(rows *sql.Rows) (all [][]any, err error) {
+	names, err := rows.Columns()
+	if err != nil {
+		return nil, err
+	}
+	targets := make([]any, len(names))
+	for rows.Next() {
+		row := make([]any, len(names))
+		for i := range row {
+			targets[i] = &row[i]
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return nil, err
+		}
+		all = append(all, row)
+	}
+	return all, rows.Err()
 }
