@@ -119,7 +119,7 @@ const shop = `CREATE TABLE cloud.orders AS SELECT range AS id, range % 7 AS cust
 
 func TestShellPreviewsEachKeystroke(t *testing.T) {
 	_, remote := siteWith(t, shop)
-	term := startShell(t, remote)
+	term := startShell(t, remote, "--db=?cache=1MB") // too small for the whole table
 	term.send("SELECT item FROM cloud.orders WHERE id = 12", `preview · 1 row.*item 12\b`)
 	term.send("3", `preview · 1 row.*item 123\b`)
 	term.send(" AND nope", `Binder Error: .*nope.*earlier preview.*item 123`)
