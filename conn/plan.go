@@ -116,7 +116,7 @@ func (r *run) planning(sql string) func(*error) {
 // place chooses the sites of a parsed query.
 func (r *run) place(q *read, query *algebra.Query, catalog *planCatalog, target algebra.Site) (*execution, error) {
 	planner := r.pool.planner.get()
-	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, KeepLocal: !r.shareLocal}
+	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, Version: survey.Version(), KeepLocal: !r.shareLocal}
 	// A failure would abort the transaction, or the write that is to follow.
 	query.Careful = r.careful || r.inTransaction() || q.Columns == nil || !rewrite.Rerunnable(query)
 	if published, ok := r.ctx.Value(publishedKey{}).(cost.Bytes); ok && r.placement == sites.Cost {

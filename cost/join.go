@@ -166,3 +166,16 @@ func (e *Estimate) Matching(conds []*algebra.Expr, keys *Estimate) float64 {
 	pairs, _ := joinKeys(conds, e, keys)
 	return keys.Rows * keySelectivity(pairs, e, keys)
 }
+
+// BucketsPerKey sizes a set of hashes: one in this many of the keys that are not in it will seem to be.
+const BucketsPerKey = 64
+
+// Hashes describes count distinct values spread evenly over a number of buckets.
+func Hashes(col algebra.Col, count, buckets float64) *Estimate {
+	return &Estimate{Rows: count, cols: []column{{id: col, distinct: count, domain: count, bounds: Range{0, buckets, true}}}}
+}
+
+// WithFalseMatches returns e, the rows of whole that match a set of keys, with those that only match their hashes.
+func (e *Estimate) WithFalseMatches(whole *Estimate) *Estimate {
+	return &Estimate{Rows: e.Rows + whole.Rows/BucketsPerKey, Key: mix(e.Key, BucketsPerKey), cols: e.cols}
+}

@@ -8,7 +8,7 @@
 // the sites. Each DuckDB reorders inside its own fragment, so the order matters only where it is cut.
 //
 // Wherever part of a block is sent, reducers may shrink it first, each only if it pays:
-//   - the keys of a relation that it is joined with later, sent the other way;
+//   - the keys of a relation that it is joined with later, sent the other way, as short hashes if they are long;
 //   - the first step of the aggregate above the block, or a DISTINCT if repeats do not matter;
 //   - a sort, since ordered keys travel as the gaps between them.
 //

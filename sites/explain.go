@@ -118,6 +118,9 @@ func simplified(expr *algebra.Expr) *algebra.Expr {
 		if e.Kind == algebra.KindCast || e.Kind == algebra.KindCollate {
 			return simplified(e.Args[0])
 		}
+		if e.Kind == algebra.KindOther && e.Name == "hash" {
+			return simplified(algebra.Call(algebra.KindCall, e.Name, e.Args...))
+		}
 		call, ok := "", len(e.Text) > 0
 		if ok {
 			call, ok = strings.CutPrefix(e.Text[0], algebra.Builtin+algebra.Identifier(e.Name))

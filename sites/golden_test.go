@@ -60,6 +60,7 @@ func (c goldenCase) search(t *testing.T, w *world) *sites.Tree {
 	if c.link == (cost.Link{}) {
 		c.link = wan
 	}
+	c.options.Version = "v1"
 	c.options.Model, c.options.Estimator = cost.Time{c.link, c.link}, cost.NewEstimator(stats, nil)
 	tree, err := sites.Search(q, c.options)
 	require.NoError(t, err)
@@ -90,6 +91,8 @@ var goldenCases = []goldenCase{
 		kept: map[string]float64{"shop": 0.0001}},
 	{name: "not_exists", query: "SELECT count(*) FROM shop WHERE city = 'Lima' AND NOT EXISTS (FROM r_sale WHERE r_sale.shop = shop.shop)",
 		kept: map[string]float64{"shop": 0.002}},
+	{name: "hashes_of_long_keys", query: "SELECT city, person FROM shop JOIN s_person ON name = story WHERE city = 'Lima'",
+		kept: map[string]float64{"shop": 0.02}},
 	{name: "top_of_a_union", query: "SELECT person FROM visit UNION ALL SELECT person FROM r_sale ORDER BY 1 LIMIT 10"},
 }
 

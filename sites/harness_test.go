@@ -139,7 +139,7 @@ func (w *world) summary(s *algebra.Source) *survey.Summary {
 func (w *world) plan(query string, o sites.Options) *sites.Plan {
 	w.t.Helper()
 	q, stats := w.prepare(query, o.Placement)
-	o.Estimator = cost.NewEstimator(stats, nil)
+	o.Estimator, o.Version = cost.NewEstimator(stats, nil), survey.Version()
 	tree, err := sites.Search(q, o)
 	require.NoError(w.t, err)
 	return tree.Cut(nil, w.newInput)

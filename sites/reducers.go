@@ -1,8 +1,10 @@
 package sites
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/hybridduck/hybridduck/cost"
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/rewrite"
 )
@@ -139,7 +141,34 @@ func (b *block) reducer(keys []key, units mask, source *plan) *reducer {
 	}
 	r.keys = b.apply(n, b.Estimator.Apply(n, source.est), source)
 	r.keys.flags &^= partial
+	if single := r.keys.est.Volume(1, n.Cols); b.Version != "" && !b.q.Careful && (len(keys) > 1 || single.Bytes > 2) && r.keys.rows > minHashedKeys {
+		r.hashed = b.hashedReducer(keys, source, r.keys.rows)
+	}
 	return r
+}
+
+// minHashedKeys is the fewest keys that are worth shortening.
+const minHashedKeys = 8
+
+// hashedReducer sends the set of each key's hash, cut to a few more bits than it takes to tell the keys apart.
+// Sorted and sent as gaps, that is a Bloom filter's answer in fewer bits. The join that follows drops the false matches.
+func (b *block) hashedReducer(keys []key, source *plan, count float64) *reducer {
+	buckets := min(count*cost.BucketsPerKey, 1e18)
+	hash := func(side func(key) *algebra.Expr) *algebra.Expr {
+		var args []*algebra.Expr
+		for _, k := range keys {
+			args = append(args, side(k))
+		}
+		// Under another version the plan fails, and the careful one that follows uses no hashes.
+		return algebra.Cast(algebra.List(algebra.KindOther, "hash", "CASE WHEN system.main.version() = "+algebra.Quote(b.Version)+" THEN system.main.hash(", ", ",
+			fmt.Sprintf(") %% %d::UBIGINT ELSE system.main.error('DuckDB versions differ') END", int64(buckets)), args...), "BIGINT")
+	}
+	theirs := hash(func(k key) *algebra.Expr { return k.other })
+	col := b.q.Define(theirs)
+	n := &algebra.Node{Op: algebra.OpAggregate, Count: 1, Exprs: []*algebra.Expr{theirs}, Cols: []algebra.Col{col}, Why: "hashes of keys, sent in place of rows"}
+	hashes := b.apply(n, cost.Hashes(col, count, buckets), source)
+	hashes.flags = hashes.flags&^partial | speculative
+	return &reducer{keys: hashes, conds: []*algebra.Expr{algebra.Compare(algebra.Equal, hash(func(k key) *algebra.Expr { return k.own }), algebra.Ref(col))}}
 }
 
 // minKeyedWork is the least that a transfer must cost for the keys of a whole join to be tried against it.

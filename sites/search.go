@@ -18,6 +18,8 @@ type Options struct {
 	Target algebra.Site
 	// KeepLocal forbids sending anything derived from the client's data, but for the result itself.
 	KeepLocal bool
+	// Version is the client's version() of DuckDB. If it is set, keys may travel as hashes, which only the same version is sure to share.
+	Version string
 	// FixedOrder makes the Cost placement choose only sites: the joins stay in the query's order and no reducer is tried.
 	FixedOrder bool
 	// Able, if set, reports whether a remote site can run an operator, whose inputs it must not look at,

@@ -29,9 +29,11 @@ func (c *cargo) dedupe() {
 
 // A reducer drops the rows that cannot match a relation that they are later joined with.
 type reducer struct {
-	keys   *plan           // the relation's distinct keys, at any site
-	conds  []*algebra.Expr // between the rows and the keys
-	source mask            // the units that the relation is made of
+	keys  *plan           // the relation's distinct keys, at any site
+	conds []*algebra.Expr // between the rows and the keys
+	// hashed, if set, is the same reducer with short hashes in place of the keys.
+	hashed *reducer
+	source mask // the units that the relation is made of
 }
 
 // columns returns what a transfer of p carries.
@@ -69,12 +71,23 @@ func (s *search) ship(o *options, p *plan, to algebra.Site, c cargo) {
 			continue
 		}
 		keys := s.send(r.keys, p.site, r.keys.node.Cols, true)
+		hashed := false
+		if keys != nil && r.hashed != nil {
+			// The margin pays for the false matches, and for hashing the other side.
+			if short := s.send(r.hashed.keys, p.site, r.hashed.keys.node.Cols, true); short != nil && keys.work-short.work > (best.work-p.work)/16 {
+				keys, hashed = short, true
+			}
+		}
 		if keys == nil || keys.work > best.work-p.work {
 			continue
 		}
 		join := algebra.Join(algebra.Inner, nil, nil, r.conds)
 		join.Why = "keeps the rows that can match"
-		reduced := s.apply(join, s.Estimator.Apply(join, p.est, keys.est), p, keys)
+		est := s.Estimator.Apply(join, p.est, r.keys.est)
+		if hashed {
+			join.Conds, est = r.hashed.conds, est.WithFalseMatches(p.est)
+		}
+		reduced := s.apply(join, est, p, keys)
 		if shipped := s.load(o, reduced, to, c); shipped != nil && shipped.total() < best.total() {
 			p, best, used = reduced, shipped, used|r.source
 		}

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"sync"
 
+	"github.com/duckdb/duckdb-go/v2/mapping"
+
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/rewrite"
 )
@@ -47,3 +49,6 @@ func ExtensionFunction(ctx context.Context, conn *duck.Conn, name string) (rewri
 	}
 	return rewrite.Function{Aggregate: rows[0][1] == true, Volatile: rows[0][2] == true}, nil
 }
+
+// Version is what this build's DuckDB gives for version().
+func Version() string { return mapping.LibraryVersion() }
