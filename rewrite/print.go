@@ -293,6 +293,11 @@ func (p *printer) aggregate(n *algebra.Node, in *block, need algebra.Set) *block
 	for i, text := range groups {
 		in.cols[n.Cols[i]] = text // GROUPING reads these
 	}
+	if n.Sets != nil && len(unique(n.Groups())) < n.Count {
+		// Two groups that have come to be the same expression must still be told apart.
+		in = p.nest(in, n.Needs(0, need).With(n.Cols[:n.Count]...))
+		groups = mapped(algebra.Refs(n.Cols[:n.Count]), in.sql)
+	}
 	b := &block{cols: map[algebra.Col]string{}, from: in.from, where: in.where, stage: computed}
 	for i, text := range append(slices.Clone(groups), mapped(n.Aggregates(), in.sql)...) {
 		b.cols[n.Cols[i]] = text

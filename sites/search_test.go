@@ -196,6 +196,7 @@ func TestShapesOfQuery(t *testing.T) {
 		"SELECT list_transform([1, 2], lambda x, i: x + i + b.k + r_b.k), [1, 2, 3][b.j:], 'abc'[:r_b.j] FROM b JOIN r_b USING (j)",
 		"SELECT {'a b': b.k, 'c': [r_b.t]}, 'x'::ENUM('x', 'o''y'), map([1], [r_b.v]) FROM b JOIN r_b USING (j)",
 		"SELECT b.j, r_b.t, grouping(b.j, r_b.t), count(*) FROM b JOIN r_b USING (k) GROUP BY CUBE (1, 2)",
+		"WITH c AS (SELECT b.j x, b.j y FROM b JOIN r_b USING (k)) SELECT x, y, grouping(x, y), count(*) FROM c GROUP BY ROLLUP (x, y)",
 		"SELECT sum(b.v) OVER (ORDER BY r_b.k GROUPS BETWEEN 1 PRECEDING AND 1 FOLLOWING EXCLUDE GROUP) FROM b JOIN r_b USING (j)",
 		"SELECT string_agg(r_b.t, '-' ORDER BY r_b.t DESC), quantile_cont(b.v, 0.3) FROM b JOIN r_b USING (j)",
 		"SELECT DISTINCT ON (b.j) b.j, r_b.v FROM b JOIN r_b USING (j) ORDER BY r_b.v",
