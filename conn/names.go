@@ -53,7 +53,7 @@ func (r *run) localNames() (*localNames, error) {
 		c.names = names
 		return names, nil
 	}
-	rows, err := r.local().Values(r.ctx, listNames)
+	rows, err := r.local().Ask(r.ctx, listNames)
 	if err != nil {
 		return nil, err
 	}

@@ -419,6 +419,6 @@ func (c *Conn) changedCatalog(temporary bool) {
 
 // exec runs a statement of the driver's own on the user's connection.
 func (r *run) exec(ctx context.Context, sql string) error {
-	_, err := r.local().Run(ctx, sql, nil, nil)
+	_, err := r.local().Ask(ctx, sql)
 	return err
 }

@@ -33,7 +33,7 @@ func (s *settings) refresh(ctx context.Context, c *duck.Conn, in *instance) erro
 	if s.shared != nil && s.changes == changes {
 		return nil
 	}
-	rows, err := c.Values(context.WithoutCancel(ctx), readSettings())
+	rows, err := c.Ask(context.WithoutCancel(ctx), readSettings())
 	if err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (p *Pool) borrow(ctx context.Context, optimizer bool, f func(*sideConn) err
 }
 
 func setOptimizer(ctx context.Context, c *duck.Conn, on bool) error {
-	_, err := c.Run(context.WithoutCancel(ctx), "SET SESSION enable_optimizer = "+strconv.FormatBool(on), nil, nil)
+	_, err := c.Ask(context.WithoutCancel(ctx), "SET SESSION enable_optimizer = "+strconv.FormatBool(on))
 	return err
 }
 

@@ -31,7 +31,12 @@ func Bind(ctx context.Context, c *duck.Conn, b sqltext.Bound) (sql string, colum
 		query = "SELECT * FROM (" + query + ") WHERE " + extra + " + " + extra + " = 0"
 		args = append(slices.Clip(args), driver.NamedValue{Ordinal: len(args) + 1, Value: int32(0)})
 	}
-	rows, err := Values(ctx, c, "EXPLAIN (SQL) "+query, args)
+	var rows [][]driver.Value
+	if len(args) == 0 && !b.Mentions(";") {
+		rows, err = c.Ask(ctx, "EXPLAIN (SQL) "+query)
+	} else {
+		rows, err = Values(ctx, c, "EXPLAIN (SQL) "+query, args)
+	}
 	if err != nil {
 		return "", nil, err
 	}
