@@ -5,15 +5,12 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/hybridduck/hybridduck"
 	"github.com/hybridduck/hybridduck/internal/oracle"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var allPlacements = []hybridduck.Placement{
-	hybridduck.PlacementCost, hybridduck.PlacementGreedy, hybridduck.PlacementLocal, hybridduck.PlacementRemote,
-}
+var allPlacements = oracle.Placements
 
 // crates is a pair with the table crate on its first site and the table pick on the client.
 func crates(t *testing.T, options string, databases ...string) *oracle.Pair {

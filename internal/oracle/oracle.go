@@ -19,6 +19,11 @@ import (
 	"github.com/hybridduck/hybridduck/remote/server"
 )
 
+// Placements are all the rules that a statement can run under.
+var Placements = []hybridduck.Placement{
+	hybridduck.PlacementCost, hybridduck.PlacementGreedy, hybridduck.PlacementLocal, hybridduck.PlacementRemote,
+}
+
 // A Pair is a hybridduck connection and a plain one that are given the same statements.
 type Pair struct {
 	Hybrid, Plain     *sql.Conn

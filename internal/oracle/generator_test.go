@@ -1,4 +1,4 @@
-package conn_test
+package oracle_test
 
 import (
 	"fmt"

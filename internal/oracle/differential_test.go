@@ -1,4 +1,4 @@
-package conn_test
+package oracle_test
 
 import (
 	"flag"
@@ -35,11 +35,11 @@ func TestDifferential(t *testing.T) {
 				}
 				if round%4 == 3 {
 					table := g.table()
-					p.With(pick(g, allPlacements...)).Same(g.write(table))
+					p.With(pick(g, oracle.Placements...)).Same(g.write(table))
 					p.Same("FROM " + table.name)
 				}
 				query, args := g.statement()
-				for _, placement := range allPlacements {
+				for _, placement := range oracle.Placements {
 					p := p.With(placement)
 					if total++; p.Same(query, args...).Err != nil {
 						failed++
