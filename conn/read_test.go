@@ -172,6 +172,17 @@ func TestConnectionState(t *testing.T) {
 	both()
 }
 
+func TestLockingTheConfigurationLater(t *testing.T) {
+	p := crates(t, "")
+	p.Script("BEGIN;\nFROM cloud.crate, pick;\nCOMMIT;\nSET lock_configuration = true")
+	for _, begin := range []string{"SELECT 1", "BEGIN"} {
+		p.Exec(begin)
+		p.Query("FROM cloud.crate JOIN pick USING (id)")
+		p.Query("SELECT table_name FROM duckdb_tables()")
+		p.Exec("UPDATE cloud.crate SET qty = 1 FROM pick WHERE pick.id = crate.id")
+	}
+}
+
 func TestCollationsCrossSites(t *testing.T) {
 	p := crates(t, "")
 	p.Script(`

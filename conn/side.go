@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -26,23 +27,18 @@ type sidePool struct {
 	closed bool
 }
 
-// take prefers a connection whose optimizer is already as wanted.
+// take returns an idle connection whose optimizer is as wanted, or nil. Switching one could fail, since the user
+// may have locked the configuration meanwhile.
 func (sp *sidePool) take(optimizer bool) *sideConn {
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
-	if len(sp.idle) == 0 {
-		return nil
-	}
-	last := len(sp.idle) - 1
-	for i, c := range sp.idle {
+	for i, c := range slices.Backward(sp.idle) {
 		if c.optimizer == optimizer {
-			sp.idle[i], sp.idle[last] = sp.idle[last], c
-			break
+			sp.idle = slices.Delete(sp.idle, i, i+1)
+			return c
 		}
 	}
-	c := sp.idle[last]
-	sp.idle = sp.idle[:last]
-	return c
+	return nil
 }
 
 func (sp *sidePool) put(c *sideConn) {
@@ -50,7 +46,7 @@ func (sp *sidePool) put(c *sideConn) {
 	c.ClearInputs()
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
-	if sp.closed || len(sp.idle) >= 2*runtime.GOMAXPROCS(0) {
+	if sp.closed || len(sp.idle) >= 4*runtime.GOMAXPROCS(0) {
 		_ = c.Close() // It fails only when closed twice.
 	} else {
 		sp.idle = append(sp.idle, c)
