@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/sqltext"
 	"github.com/hybridduck/hybridduck/internal/survey"
 	"github.com/hybridduck/hybridduck/rewrite"
 )
@@ -20,11 +22,12 @@ const (
 // A planCatalog resolves the names in one statement's canonical SQL. It implements rewrite.Catalog.
 type planCatalog struct {
 	run    *run
+	local  map[string]*algebra.Source // by folded, qualified name
 	remote map[*algebra.Source]*remoteTable
 }
 
 func newPlanCatalog(r *run) *planCatalog {
-	return &planCatalog{run: r, remote: map[*algebra.Source]*remoteTable{}}
+	return &planCatalog{run: r, local: map[string]*algebra.Source{}, remote: map[*algebra.Source]*remoteTable{}}
 }
 
 func syntaxOf(ctx context.Context, c *duck.Conn, sql string) (string, error) {
@@ -38,11 +41,17 @@ func syntaxOf(ctx context.Context, c *duck.Conn, sql string) (string, error) {
 func (c *planCatalog) parse(sql string) (*algebra.Query, error) {
 	r := c.run
 	var syntax string
-	err := r.side(false, func(conn *duck.Conn) (err error) {
-		syntax, err = syntaxOf(r.ctx, conn, sql)
-		return err
+	var syntaxErr error
+	var parsing sync.WaitGroup
+	parsing.Go(func() {
+		syntaxErr = r.pool.side(func(conn *duck.Conn) (err error) {
+			syntax, err = syntaxOf(r.ctx, conn, sql)
+			return err
+		})
 	})
-	if err != nil {
+	err := c.describeTables(sql)
+	parsing.Wait()
+	if err = errors.Join(err, syntaxErr); err != nil {
 		return nil, r.decline(err)
 	}
 	query, err := rewrite.Parse(syntax, c)
@@ -53,8 +62,29 @@ func (c *planCatalog) parse(sql string) (*algebra.Query, error) {
 	return query, nil
 }
 
-func (c *planCatalog) Tables(paths [][]string) ([]*algebra.Source, error) {
-	return survey.Tables(c.run.ctx, c.run.local(), paths)
+// describeTables looks up the client's tables, which canonical SQL writes as database.schema.name AS alias.
+func (c *planCatalog) describeTables(sql string) error {
+	var paths [][]string
+	form := sqltext.Lex(sql)
+	for i := range form.Tokens {
+		if !form.At(i+1).Is(".") || !form.At(i+3).Is(".") || !form.At(i+5).Is("as") {
+			continue
+		}
+		path, _ := form.NameAt(i)
+		if key := sqltext.Fold(rewrite.QualifiedName(path)); len(path) == 3 && c.local[key] == nil {
+			c.local[key], paths = &algebra.Source{}, append(paths, path)
+		}
+	}
+	sources, err := survey.Tables(c.run.ctx, c.run.local(), paths)
+	for _, s := range sources {
+		c.local[sqltext.Fold(s.SQL)] = s
+		c.run.pool.planner.get().summaries.local(c.run, s) // The parser is still busy.
+	}
+	return err
+}
+
+func (c *planCatalog) Table(path []string) *algebra.Source {
+	return c.local[sqltext.Fold(rewrite.QualifiedName(path))]
 }
 
 func (c *planCatalog) Remote(function string, args []string) *algebra.Source {

@@ -12,8 +12,8 @@ import (
 
 // A Catalog resolves the names in canonical SQL.
 type Catalog interface {
-	// Tables describes the client's stored tables, each given by its database, schema and name.
-	Tables(paths [][]string) ([]*algebra.Source, error)
+	// Table returns the client's stored table of that database, schema and name, or nil.
+	Table(path []string) *algebra.Source
 	// Remote returns the table that a table function call mirrors, or nil.
 	Remote(function string, args []string) *algebra.Source
 	// Function describes a scalar, aggregate or window function.
@@ -39,10 +39,7 @@ func Parse(syntax string, catalog Catalog) (*algebra.Query, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{q: &algebra.Query{}, catalog: catalog, tables: map[string]*algebra.Source{}, clocks: map[string]*algebra.Expr{}}
-	if err := p.lookUpTables(root); err != nil {
-		return nil, err
-	}
+	p := &parser{q: &algebra.Query{}, catalog: catalog, clocks: map[string]*algebra.Expr{}}
 	r := p.query(root, nil)
 	p.q.Root, p.q.Result = r.node, r.cols
 	return p.q, p.err
@@ -52,7 +49,6 @@ func Parse(syntax string, catalog Catalog) (*algebra.Query, error) {
 type parser struct {
 	q       *algebra.Query
 	catalog Catalog
-	tables  map[string]*algebra.Source
 	clocks  map[string]*algebra.Expr
 	err     error
 }

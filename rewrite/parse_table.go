@@ -47,23 +47,6 @@ func (p *parser) column(sc *scope, table, name string) *algebra.Expr {
 	return null
 }
 
-func tableKey(path []string) string { return strings.Join(path, "\x00") }
-
-func (p *parser) lookUpTables(root *querySyntax) error {
-	var paths [][]string
-	root.eachTable(func(t *tableSyntax) {
-		if _, seen := p.tables[tableKey(t.Name.Path)]; t.Type == "BASE_TABLE" && len(t.Name.Path) > 1 && !seen {
-			p.tables[tableKey(t.Name.Path)] = nil
-			paths = append(paths, t.Name.Path)
-		}
-	})
-	sources, err := p.catalog.Tables(paths)
-	for i, source := range sources {
-		p.tables[tableKey(paths[i])] = source
-	}
-	return err
-}
-
 // table parses a FROM clause and adds its names to sc.
 func (p *parser) table(t *tableSyntax, sc *scope, names ctes) *algebra.Node {
 	b := binding{alias: t.Alias, names: t.Columns}
@@ -78,10 +61,10 @@ func (p *parser) table(t *tableSyntax, sc *scope, names ctes) *algebra.Node {
 	case "TABLE_FUNCTION":
 		r = p.tableFunction(t, nil, &scope{})
 	case "BASE_TABLE":
-		if source := p.tables[tableKey(t.Name.Path)]; source != nil {
+		if source := p.catalog.Table(t.Name.Path); source != nil {
 			r = p.scan(source)
 			b.scan = r.node
-		} else if c, ok := names[strings.ToLower(t.Table)]; ok {
+		} else if c, ok := names[strings.ToLower(t.Table)]; ok && len(t.Name.Path) == 1 {
 			r.node = &algebra.Node{Op: c.op, Shared: c.shared}
 			for i, col := range c.shared.Cols {
 				r.node.Cols, r.node.Fields = append(r.node.Cols, p.q.NewColumn(p.q.Column(col))), append(r.node.Fields, i)

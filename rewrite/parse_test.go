@@ -15,12 +15,8 @@ import (
 
 type oneTable struct{}
 
-func (oneTable) Tables(paths [][]string) (sources []*algebra.Source, _ error) {
-	for _, path := range paths {
-		sources = append(sources, &algebra.Source{SQL: path[2], Table: true,
-			Columns: []algebra.Column{{Name: "a", Type: "INTEGER"}, {Name: "b", Type: "INTEGER"}}})
-	}
-	return sources, nil
+func (oneTable) Table(path []string) *algebra.Source {
+	return &algebra.Source{SQL: path[len(path)-1], Table: true, Columns: []algebra.Column{{Name: "a", Type: "INTEGER"}, {Name: "b", Type: "INTEGER"}}}
 }
 func (oneTable) Remote(string, []string) *algebra.Source { return nil }
 func (oneTable) Function(string) (Function, error)       { return Function{Portable: true}, nil }

@@ -190,31 +190,3 @@ func decode(syntax string) (*querySyntax, error) {
 	}
 	return doc.Statements[0].Node, nil
 }
-
-// eachTable visits every table reference below q.
-func (q *querySyntax) eachTable(visit func(*tableSyntax)) {
-	if q == nil {
-		return
-	}
-	for _, cte := range q.CTEs.Map {
-		cte.Value.Query.eachTable(visit)
-	}
-	for _, child := range q.Children {
-		child.eachTable(visit)
-	}
-	q.Left.eachTable(visit)
-	q.Right.eachTable(visit)
-	q.From.eachTable(visit)
-}
-
-func (t *tableSyntax) eachTable(visit func(*tableSyntax)) {
-	if t == nil {
-		return
-	}
-	visit(t)
-	t.Left.eachTable(visit)
-	t.Right.eachTable(visit)
-	if t.Subquery != nil {
-		t.Subquery.Node.eachTable(visit)
-	}
-}

@@ -71,12 +71,14 @@ func (w *world) newInput() int {
 	return w.inputs
 }
 
-func (w *world) Tables(paths [][]string) ([]*algebra.Source, error) {
-	sources, err := survey.Tables(ctx, w.conn, paths)
-	for _, s := range sources {
-		s.Site = w.siteOf(s.Label)
+func (w *world) Table(path []string) *algebra.Source {
+	if len(path) < 3 {
+		return nil
 	}
-	return sources, err
+	sources, err := survey.Tables(ctx, w.conn, [][]string{path})
+	require.NoError(w.t, err)
+	sources[0].Site = w.siteOf(sources[0].Label)
+	return sources[0]
 }
 
 func (w *world) Remote(string, []string) *algebra.Source { return nil }
