@@ -18,6 +18,7 @@ import (
 
 	"github.com/hybridduck/hybridduck/internal/textfile"
 	"github.com/hybridduck/hybridduck/remote/server"
+	"github.com/hybridduck/hybridduck/remote/server/trino"
 )
 
 // stateFlag defines --state, whose default is in the user's configuration folder.
@@ -56,7 +57,16 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 		if !ok {
 			return fmt.Errorf("%q is not NAME=PATH", operand)
 		}
-		config.Databases = append(config.Databases, server.Database{Name: name, Path: path})
+		database := server.Database{Name: name, Path: path}
+		if strings.HasPrefix(path, trino.Scheme) {
+			engine, err := trino.Open(path)
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			defer engine.Close()
+			database = server.Database{Name: name, Engine: engine}
+		}
+		config.Databases = append(config.Databases, database)
 	}
 	if *certFile != "" || *keyFile != "" {
 		certificate, err := loadCertificate(*certFile, *keyFile)

@@ -27,6 +27,7 @@ type engine struct {
 	tempDir  string
 	limit    int
 	versions *versions
+	foreign  *foreignSet // nil without other engines
 
 	// schema is held for reading while a transaction begins, and for writing while DDL commits, so
 	// that each snapshot is paired with its own catalog.
@@ -53,10 +54,10 @@ type published struct {
 }
 
 func openEngine(databases []Database, limits Limits) (_ *engine, err error) {
-	e := &engine{limit: limits.Statements, versions: newVersions()}
+	e := &engine{limit: limits.Statements, versions: newVersions(), foreign: newForeignSet(databases)}
 	for _, d := range databases {
-		if d.Name == "" || d.Path == "" || slices.Contains([]string{"memory", "system", "temp", "main"}, strings.ToLower(d.Name)) {
-			return nil, fmt.Errorf("cannot serve %q as %q: it needs a path, and a name other than memory, system, temp and main", d.Path, d.Name)
+		if d.Name == "" || (d.Path == "") == (d.Engine == nil) || slices.Contains([]string{"memory", "system", "temp", "main"}, strings.ToLower(d.Name)) {
+			return nil, fmt.Errorf("cannot serve %q as %q: it needs a path or an engine, and a name other than memory, system, temp and main", d.Path, d.Name)
 		}
 		e.names = append(e.names, d.Name)
 	}
@@ -78,6 +79,9 @@ func openEngine(databases []Database, limits Limits) (_ *engine, err error) {
 		return nil, err
 	}
 	ctx := context.Background()
+	if err := e.listForeign(ctx, 0); err != nil {
+		return nil, err
+	}
 	for _, sql := range e.setup(databases, limits) {
 		if _, err := e.admin.Run(ctx, sql, nil, nil); err != nil {
 			return nil, err
@@ -94,10 +98,12 @@ func (e *engine) setup(databases []Database, limits Limits) []string {
 		script = append(script, "SET memory_limit = "+duck.QuoteString(limits.Memory))
 	}
 	for _, d := range databases {
-		script = append(script, "ATTACH "+duck.QuoteString(d.Path)+" AS "+duck.QuoteName(d.Name)+" (TYPE duckdb)")
+		if d.Engine == nil {
+			script = append(script, "ATTACH "+duck.QuoteString(d.Path)+" AS "+duck.QuoteName(d.Name)+" (TYPE duckdb)")
+		}
 	}
 	// DuckDB itself changes the invalidation policy around some forms of ALTER.
-	allowed := append(slices.Clone(protocol.Settings), "current_transaction_invalidation_policy", "max_streaming_buffer_size")
+	allowed := append(slices.Clone(protocol.Settings), "current_transaction_invalidation_policy", "max_streaming_buffer_size", "enable_optimizer")
 	return append(script,
 		"USE "+duck.QuoteName(e.names[0]),
 		"DETACH memory",
@@ -108,6 +114,7 @@ func (e *engine) setup(databases []Database, limits Limits) []string {
 }
 
 func (e *engine) close() (err error) {
+	e.foreign.close()
 	e.schema.Lock()
 	defer e.schema.Unlock()
 	for _, w := range append(e.idle, e.admin) {
@@ -132,7 +139,11 @@ func (e *engine) connect() (*worker, error) {
 	if _, err := conn.Run(context.Background(), "SET max_streaming_buffer_size = '1MB'", nil, nil); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return newWorker(conn, duck.QuoteName(e.names[0])+".main"), nil
+	w := newWorker(conn, duck.QuoteName(e.names[0])+".main")
+	if err := e.foreign.connect(w); err != nil {
+		return nil, errors.Join(err, w.close())
+	}
+	return w, nil
 }
 
 // acquire lends a worker that is in no transaction.
@@ -186,6 +197,7 @@ func (e *engine) describe(ctx context.Context, w *worker, version uint64, g *gua
 		return nil, err
 	}
 	catalog.Version = version
+	e.foreign.amend(catalog)
 	p := &published{version: version, guard: g, hasMacros: hasMacros(catalog)}
 	if w != e.admin { // After its own DDL a transaction counts as changing everything.
 		p.names = &nameGraph{}
@@ -227,6 +239,7 @@ func (e *engine) install(ctx context.Context, version uint64, g *guard) error {
 
 // refresh renews the row estimates.
 func (e *engine) refresh(ctx context.Context) (*published, error) {
+	_ = e.listForeign(ctx, listingPause) // An engine that is down keeps its tables.
 	e.schema.Lock()
 	defer e.schema.Unlock()
 	err := e.install(ctx, e.current.version, e.current.guard)

@@ -21,7 +21,7 @@ func set(words string) map[string]bool {
 var (
 	// allowedTableFunctions read only their arguments, the served data or the catalog. Any other that
 	// DuckDB has, or gains, is refused.
-	allowedTableFunctions = set(duck.InputFunction + `
+	allowedTableFunctions = set(duck.InputFunction + " " + unversionedFunction + `
 		range generate_series unnest repeat repeat_row json_each json_tree summary test_all_types test_vector_types
 		duckdb_columns duckdb_constraints duckdb_databases duckdb_dependencies duckdb_functions duckdb_indexes
 		duckdb_keywords duckdb_schemas duckdb_sequences duckdb_table_sample duckdb_tables duckdb_triggers

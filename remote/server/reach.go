@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/foreign"
 	"github.com/hybridduck/hybridduck/internal/sqltext"
 	"github.com/hybridduck/hybridduck/remote"
 	"github.com/hybridduck/hybridduck/remote/protocol"
@@ -22,7 +23,7 @@ var (
 )
 
 // unversionedFunction reads another engine's tables.
-const unversionedFunction = "hybridduck_foreign"
+const unversionedFunction = foreign.TableFunction
 
 // A reach is all that a statement may touch. It errs towards more: a name counts wherever it stands.
 type reach struct {

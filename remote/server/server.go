@@ -38,8 +38,12 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A Database is a DuckDB file, which is created if missing, or ":memory:".
-type Database struct{ Name, Path string }
+// A Database is a DuckDB file, which is created if missing, or ":memory:", or else another engine.
+type Database struct {
+	Name, Path string
+	// Engine is the caller's to close, after the server.
+	Engine Engine
+}
 
 // Limits bound what clients can make a server do. Zero means the default.
 type Limits struct {

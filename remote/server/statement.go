@@ -169,7 +169,7 @@ func (st *statement) step(s *step) error {
 	}
 	switch {
 	case err != nil:
-		return err
+		return st.foreignFailure(q, err)
 	case end.Unchanged:
 	case q.To == protocol.ToInput:
 		end.Rows, _ = held.Len()
@@ -238,6 +238,9 @@ func (st *statement) prepare(t *transaction, q *protocol.Query) (*prepared, erro
 	if p.class == classDDL {
 		t.ddl = true
 		t.engine.noteDDL(q.SQL)
+	}
+	if t.engine.foreign != nil {
+		return st.prepareForeign(t, q, p)
 	}
 	if len(q.Args) == 0 && !p.marks && (p.class == classWrite || q.Fragment) { // These need no preparing, which would plan them twice.
 		return p, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
+	"github.com/hybridduck/hybridduck/internal/foreign"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 )
 
@@ -22,6 +23,7 @@ const (
 type worker struct {
 	*duck.Conn
 	defaultPath string
+	foreign     *foreign.Session
 
 	settings   []string // as in protocol.Statement
 	searchPath string
