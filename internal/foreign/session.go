@@ -100,10 +100,15 @@ func (s *Session) addPart(t duck.Table) string {
 	return fmt.Sprintf("%s%s('%d')", algebra.Builtin, partFunction, len(s.parts)-1)
 }
 
-// Summary answers the query by which clients ask for a table's statistics, which must have just been bound,
+// Summary answers the queries by which clients ask for a table's statistics, which must have just been bound,
 // from the engine's own. It returns "" for any other statement.
 func (s *Session) Summary(ctx context.Context, sql string) (string, error) {
-	if !s.Touched() || sql != survey.SummarySQL(s.bound[0].source(0)) {
+	switch {
+	case !s.Touched():
+		return "", nil
+	case sql == survey.TextSQL(s.bound[0].source(0)): // Even the first rows of a view can be costly.
+		return "SELECT 0 WHERE false", nil
+	case sql != survey.SummarySQL(s.bound[0].source(0)):
 		return "", nil
 	}
 	stats, err := s.bound[0].statistics(ctx)

@@ -123,12 +123,36 @@ func TestTPCH(t *testing.T) {
 	}
 }
 
+const wantedKeys = "CREATE TABLE wanted AS SELECT (range + 1) * 97 AS k, 'group ' || range % 10 AS name FROM range(100)"
+
 func TestKeysGoToTheCluster(t *testing.T) {
 	const lineitems = 600572
 	l := newLake(t, "tpch/sf0.1", "")
 	exec(t, l.plain, "CREATE TABLE lake.lineitem AS "+export(t, "SELECT l_partkey, l_quantity, l_extendedprice FROM tpch.\"sf0.1\".lineitem WHERE l_partkey % 97 = 0"))
-	l.both("CREATE TABLE wanted AS SELECT (range + 1) * 97 AS k, 'group ' || range % 10 AS name FROM range(100)")
+	l.both(wantedKeys)
 	seen := l.same(t, "SELECT name, count(*), sum(l_extendedprice), avg(l_quantity) FROM wanted JOIN lake.lineitem ON l_partkey = k GROUP BY name")
 	t.Logf("%d of %d rows left Trino, statistics included", seen.rows, lineitems)
 	require.Less(t, seen.rows, lineitems/100)
+}
+
+// BenchmarkLineitem gives the figures in docs/trino.md.
+func BenchmarkLineitem(b *testing.B) {
+	const join = "SELECT name, count(*), sum(l_extendedprice), avg(l_quantity) FROM wanted JOIN lake.lineitem ON l_partkey = k GROUP BY name"
+	for _, c := range []struct{ name, options, query string }{
+		{"keys", "", join},
+		{"keys without pushdown", "&placement=local", join},
+		{"top ten", "", "SELECT l_orderkey, l_comment FROM lake.lineitem ORDER BY l_extendedprice DESC, l_orderkey LIMIT 10"},
+		{"small table", "", "SELECT count(*) FROM lake.region"},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			l := newLake(b, "tpch/sf0.1", "&cache=off"+c.options)
+			l.both(wantedKeys)
+			require.NoError(b, l.fetch(c.query).Err)
+			l.take()
+			for b.Loop() {
+				require.NoError(b, l.fetch(c.query).Err)
+			}
+			b.ReportMetric(float64(l.take().rows)/float64(b.N), "rows/op")
+		})
+	}
 }
