@@ -15,8 +15,15 @@ import (
 // catalog implements rewrite.Catalog.
 type catalog struct{ *Plan }
 
-func (c catalog) Tables(paths [][]string) ([]*algebra.Source, error) {
-	return survey.Tables(c.ctx, c.side, paths)
+func (c catalog) Table(path []string) *algebra.Source {
+	if len(path) < 2 { // a CTE
+		return nil
+	}
+	sources, err := survey.Tables(c.ctx, c.side, [][]string{path})
+	if err != nil {
+		return nil // The parser declines the query.
+	}
+	return sources[0]
 }
 
 func (c catalog) Remote(function string, args []string) *algebra.Source {
