@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/survey"
+	"github.com/hybridduck/hybridduck/remote"
 	"github.com/hybridduck/hybridduck/rewrite"
 	"github.com/hybridduck/hybridduck/sites"
 )
@@ -116,7 +118,7 @@ func (r *run) planning(sql string) func(*error) {
 // place chooses the sites of a parsed query.
 func (r *run) place(q *read, query *algebra.Query, catalog *planCatalog, target algebra.Site) (*execution, error) {
 	planner := r.pool.planner.get()
-	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, Version: survey.Version(), KeepLocal: !r.shareLocal}
+	options := sites.Options{Placement: r.placement, Model: r.timeModel(), Target: target, Version: r.hashVersion(q.Tables), KeepLocal: !r.shareLocal}
 	// A failure would abort the transaction, or the write that is to follow.
 	query.Careful = r.careful || r.inTransaction() || q.Columns == nil || !rewrite.Rerunnable(query)
 	if published, ok := r.ctx.Value(publishedKey{}).(cost.Bytes); ok && r.placement == sites.Cost {
@@ -160,6 +162,16 @@ func (r *run) decline(err error) error {
 		return r.ctx.Err()
 	}
 	return declined(err.Error())
+}
+
+// hashVersion is sites.Options.Version. It is empty if a table may be another engine's, which could not filter by DuckDB's hashes.
+func (r *run) hashVersion(tables []*remoteTable) string {
+	for _, t := range tables {
+		if slices.ContainsFunc(r.catalogs[t.site.index].Databases, func(d remote.Database) bool { return d.Name == t.Database && d.ReadOnly }) {
+			return ""
+		}
+	}
+	return survey.Version()
 }
 
 func (r *run) timeModel() cost.Time {
