@@ -37,9 +37,11 @@ const skew = `
 	UPDATE customer SET c_nationkey = skewed(c_custkey, 25);
 	UPDATE supplier SET s_nationkey = skewed(s_suppkey, 25);
 	UPDATE orders SET o_custkey = 1 + skewed(o_orderkey, (SELECT count(*) FROM customer));
+	SET VARIABLE offers = (SELECT count(*) FROM partsupp);
 	CREATE OR REPLACE TABLE lineitem AS
-		SELECT l.* REPLACE (ps_partkey AS l_partkey, ps_suppkey AS l_suppkey) FROM lineitem l
-		JOIN partsupp ps ON ps.rowid = skewed(l.rowid, (SELECT count(*) FROM partsupp))
+		SELECT l.* EXCLUDE (n) REPLACE (ps_partkey AS l_partkey, ps_suppkey AS l_suppkey)
+		FROM (SELECT *, skewed(rowid, getvariable('offers')) AS n FROM lineitem) l
+		JOIN (SELECT *, row_number() OVER () - 1 AS n FROM partsupp) USING (n)
 		ORDER BY l_orderkey, l_linenumber`
 
 var factTables = strings.Fields(`lineitem orders partsupp inventory
