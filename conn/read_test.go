@@ -45,6 +45,7 @@ func TestRoutes(t *testing.T) {
 	}
 	p.Query("FROM crate WHERE id = ?", 1)
 	require.Equal(t, 1, p.Stats.RoundTrips)
+	require.Contains(t, oracle.Fetch(context.Background(), p.Hybrid, "EXPLAIN ANALYZE FROM crate").Rows[0], "3 rows")
 }
 
 func TestWhatThePlannerMustNotSee(t *testing.T) {

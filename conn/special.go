@@ -173,7 +173,8 @@ func (r *run) dispatchExplain(req request) (result, error) {
 // rehearse runs a statement for EXPLAIN ANALYZE, or goes through it for EXPLAIN without running anything.
 func (r *run) rehearse(text string, args []driver.NamedValue, analyze bool) error {
 	r.explaining, r.dry = true, !analyze
-	res, err := r.dispatch(request{Statement: sqltext.Parse(text), args: args})
+	st := sqltext.Parse(text)
+	res, err := r.dispatch(request{Statement: st, args: args, wantRows: analyze && isQuery(st)})
 	if err == nil {
 		err = r.discard(res)
 	}
