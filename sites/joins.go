@@ -34,14 +34,14 @@ func (b *block) options() options {
 	for len(parts) > 1 { // cross products
 		parts = b.mergeBest(parts)
 	}
-	return b.subsets[parts[0]].options
+	return b.obeyRule(nil, b.need, b.subsets[parts[0]].options)
 }
 
 func (b *block) unitSubset(i int) *subset {
 	u := b.units[i]
 	need := b.live(1<<i, b.need)
 	var split *rewrite.Split
-	if u.join != nil && u.join.Join.Tests() {
+	if b.reduces() && u.join != nil && u.join.Join.Tests() {
 		split = rewrite.Dedupe(need)
 	}
 	sub := &subset{est: b.Estimator.Of(u.node)}
@@ -52,7 +52,7 @@ func (b *block) unitSubset(i int) *subset {
 	}
 	home := slices.DeleteFunc(slices.Clone(sub.options), func(p *plan) bool { return p.flags&(moved|stuck) != 0 })
 	switch {
-	case u.join != nil || len(home) != 1:
+	case !b.reduces() || u.join != nil || len(home) != 1:
 	case rewrite.Repeatable(u.node):
 		b.units[i].resident = home[0]
 	case len(sub.options) == 1:
@@ -142,6 +142,9 @@ func (b *block) join(l, r mask) {
 			b.offerJoin(sub, st, x, y)
 		}
 	}
+	if !b.reduces() {
+		return
+	}
 	b.joinByKeys(l, r, func(x, y *plan) { b.offerJoin(sub, st, x, y) })
 	if b.dependent(r) == nil {
 		b.joinByKeys(r, l, func(y, x *plan) { b.offerJoin(sub, st, x, y) })
@@ -157,6 +160,8 @@ func (b *block) offerJoin(sub *subset, st step, l, r *plan) {
 		return
 	}
 	joined := p.build(st.join, l, r)
+	// These rules send whole fact tables, and among those DuckDB's guesses can cost minutes.
+	joined.node.Fixed = joined.node.Fixed || !b.reduces() && p.flags&moved != 0 && st.join.Join == algebra.Inner
 	if st.filter != nil {
 		joined = b.apply(st.filter, sub.est, joined)
 	}
@@ -169,7 +174,9 @@ func (b *block) prepare(m mask) *subset {
 	if sub.ready != nil {
 		return sub
 	}
-	sub.cargo = b.cargo(m)
+	if sub.cargo = b.cargo(m); m.size() > 1 {
+		sub.options = b.obeyRule(nil, b.need, sub.options)
+	}
 	sub.ready = slices.Clone(sub.options)
 	for _, p := range sub.options {
 		for _, to := range b.sites {
@@ -182,7 +189,10 @@ func (b *block) prepare(m mask) *subset {
 }
 
 func (b *block) cargo(m mask) cargo {
-	c := cargo{cols: b.live(m, b.need), unordered: true}
+	c := cargo{cols: b.live(m, b.need), unordered: b.reduces()}
+	if !b.reduces() {
+		return c
+	}
 	if len(b.sites) > 1 {
 		c.reducers = b.reducers(m)
 	}

@@ -5,6 +5,7 @@ import (
 )
 
 // obeyRule keeps the plan for n that a placement other than Cost asks for, if that one is possible.
+// Only Greedy looks at n.
 func (s *search) obeyRule(n *algebra.Node, need algebra.Set, o options) options {
 	if s.Placement == Cost {
 		return o

@@ -88,8 +88,11 @@ func newSearch(q *algebra.Query, o Options) *search {
 	return s
 }
 
-// reorders reports whether the search may reorder joins and add reducers.
-func (s *search) reorders() bool { return s.Placement == Cost && !s.FixedOrder }
+// reorders reports whether the search may reorder joins.
+func (s *search) reorders() bool { return s.Placement != Greedy && !s.FixedOrder }
+
+// reduces reports whether it may add reducers.
+func (s *search) reduces() bool { return s.Placement == Cost && !s.FixedOrder }
 
 // options returns the best plans for n at each site where n itself can run. Its reader wants need,
 // and will finish split if that is not nil. One node always has the same reader.
@@ -162,13 +165,13 @@ func (s *search) leaf(n *algebra.Node) (o options) {
 // operator tries n at each site, with each input computed there or sent there.
 func (s *search) operator(n *algebra.Node, need algebra.Set) (o options) {
 	var split *rewrite.Split
-	if n.Op == algebra.OpAggregate && s.reorders() && startsBlock(n.In[0]) {
+	if n.Op == algebra.OpAggregate && s.reduces() && startsBlock(n.In[0]) {
 		split = s.split(n)
 	}
 	inputs := make([]options, len(n.In))
 	for i, in := range n.In {
 		c := cargo{cols: n.Needs(i, need)}
-		if s.reorders() && (n.Clause == "INTERSECT" || n.Clause == "EXCEPT") {
+		if s.reduces() && (n.Clause == "INTERSECT" || n.Clause == "EXCEPT") {
 			c.dedupe()
 			split = c.split
 		}
