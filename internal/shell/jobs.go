@@ -115,7 +115,11 @@ func (m *model) submit(kind jobKind) {
 // cancelJobs reports whether there was anything of the user's to cancel.
 func (m *model) cancelJobs() bool {
 	users := func(j *job) bool { return j != nil && j.kind != listing }
-	busy := users(m.running) || slices.ContainsFunc(m.waiting, users)
+	waited := slices.ContainsFunc(m.waiting, users)
+	busy := waited || users(m.running)
+	if waited { // A job that never started has no end of its own to say so.
+		m.problem, m.result.stale = []string{"cancelled"}, true
+	}
 	if m.waiting = nil; m.running != nil {
 		m.running.cancel()
 	}
