@@ -20,7 +20,7 @@ import (
 	"github.com/hybridduck/hybridduck/remote/transport"
 )
 
-// udpRetry is how often a client on a tunnel looks whether UDP works again.
+// udpRetry is how often a client that has fallen back on TCP looks whether UDP works again.
 const udpRetry = time.Minute
 
 // A Client reaches one site. It dials when first needed and again after a loss. It is safe for concurrent use.
@@ -92,7 +92,7 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 		d := &dial{done: make(chan struct{})}
 		c.dialing = d
 		c.routines.Go(func() {
-			d.conn, d.err = c.dial(transport.Dial)
+			d.conn, d.err = c.dial(true)
 			c.mu.Lock()
 			c.dialing = nil
 			c.mu.Unlock()
@@ -112,17 +112,21 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 	}
 }
 
-type dialFunc func(context.Context, string, *tls.Config, time.Duration) (*transport.Conn, error)
-
 // dial connects, logs in, and makes the result the client's connection.
-func (c *Client) dial(over dialFunc) (*connection, error) {
+func (c *Client) dial(mayFallBack bool) (*connection, error) {
 	ctx, cancel := context.WithTimeout(c.ctx, c.config.ConnectTimeout)
 	defer cancel()
 	secret, tlsConfig, err := c.config.credentials(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrUnauthorized, c.Addr(), err)
 	}
-	raw, err := over(ctx, c.Addr(), tlsConfig, c.config.ConnectTimeout)
+	var raw transport.Conn
+	fellBack := false
+	if mayFallBack {
+		raw, fellBack, err = transport.Dial(ctx, c.Addr(), tlsConfig, c.config.ConnectTimeout)
+	} else {
+		raw, err = transport.DialDirect(ctx, c.Addr(), tlsConfig, c.config.ConnectTimeout)
+	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, errWrongKey) {
 		return nil, fmt.Errorf("%w: %s: %w", ErrUnauthorized, c.Addr(), err)
 	} else if err != nil {
@@ -130,7 +134,7 @@ func (c *Client) dial(over dialFunc) (*connection, error) {
 	}
 	conn := newConnection(c, raw)
 	if _, err := conn.request(ctx, protocol.KindHello, &protocol.Hello{Version: protocol.Version, Secret: secret}); err != nil {
-		raw.Close()
+		raw.Close("")
 		if ctx.Err() != nil {
 			err = &lostError{c.Addr(), err}
 		}
@@ -141,17 +145,17 @@ func (c *Client) dial(over dialFunc) (*connection, error) {
 		c.routines.Go(conn.watch)
 	}
 	c.mu.Unlock()
-	c.routines.Go(func() { c.keep(conn) })
+	c.routines.Go(func() { c.keep(conn, fellBack) })
 	return conn, nil
 }
 
-// keep looks after a connection until it ends. A tunnel gives way to UDP once that works, and
+// keep looks after a connection until it ends. A fallback gives way once UDP works, and
 // closes when nothing uses it any more.
-func (c *Client) keep(conn *connection) {
-	defer conn.Close()
+func (c *Client) keep(conn *connection, fellBack bool) {
+	defer conn.Close("")
 	c.routines.Go(conn.probe)
 	var retry <-chan time.Time
-	if conn.Tunnelled {
+	if fellBack {
 		retry = time.Tick(udpRetry)
 	}
 	for replaced := false; ; {
@@ -162,7 +166,7 @@ func (c *Client) keep(conn *connection) {
 			return
 		case <-retry:
 			if !replaced {
-				_, err := c.dial(transport.DialUDP)
+				_, err := c.dial(false)
 				replaced = err == nil
 			} else if conn.users.Load() == 0 {
 				return
@@ -262,7 +266,7 @@ func (c *Client) receiveCatalog(boot uint64, f protocol.Frame) (*Catalog, error)
 // outcome asks what became of a write whose reply was lost with old. It returns the write's own End,
 // or an error that is ErrOutcomeUnknown unless the write is known not to have happened.
 func (c *Client) outcome(ctx context.Context, old *connection, number uint64, lost error) (protocol.End, error) {
-	_ = old.CloseWithError(0, "") // The site closes it too, so that the write cannot still arrive.
+	old.Close("") // The site closes it too, so that the write cannot still arrive.
 	if conn, err := c.connect(ctx); err == nil {
 		id := protocol.WriteID{Conn: old.id, Number: number}
 		if end, err := conn.request(ctx, protocol.KindOutcome, &id); err == nil || errors.Is(err, errNotCommitted) {

@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/quic-go/quic-go"
-
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
@@ -23,11 +21,10 @@ type Link struct {
 
 // What is assumed of a link until it has been measured, in bytes a second.
 const (
-	loopbackRate = 250e6 // QUIC's own cost is the limit
+	loopbackRate = 500e6 // The processor is the limit.
 	nearRate     = 110e6 // gigabit Ethernet
 	farRate      = 5e6
 
-	nearRTT = 2 * time.Millisecond
 	// packBelow is the rate under which packing saves more time than it takes.
 	packBelow = 200e6
 )
@@ -41,9 +38,9 @@ func (c *Client) Link() Link {
 	return conn.link()
 }
 
-// A connection is one logged-in QUIC connection.
+// A connection is one that has logged in.
 type connection struct {
-	*transport.Conn
+	transport.Conn
 	client   *Client
 	boot, id uint64
 	writes   atomic.Uint64 // the last write number
@@ -55,19 +52,19 @@ type connection struct {
 	users    atomic.Int64 // open streams and transactions
 }
 
-func newConnection(client *Client, raw *transport.Conn) *connection {
+func newConnection(client *Client, raw transport.Conn) *connection {
 	c := &connection{Conn: raw, client: client, held: protocol.NewHeld[duck.Digest, struct{}](2 * protocol.MaxHeldUpload)}
 	peer, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
 	c.loopback = peer.Addr().IsLoopback()
-	c.down.Received = func() uint64 { return raw.ConnectionStats().BytesReceived }
+	c.down.Received = func() uint64 { return raw.Stats().Received }
 	return c
 }
 
 func (c *connection) link() Link {
-	rtt, assumed := c.ConnectionStats().MinRTT, farRate
-	if rtt < nearRTT && c.loopback {
+	rtt, assumed := c.Stats().MinRTT, farRate
+	if rtt < transport.NearRTT && c.loopback {
 		return Link{rtt, loopbackRate, loopbackRate}
-	} else if rtt < nearRTT {
+	} else if rtt < transport.NearRTT {
 		assumed = nearRate
 	}
 	return Link{rtt, cmp.Or(float64(c.up.Load()), assumed), cmp.Or(c.down.Rate(), assumed)}
@@ -80,20 +77,15 @@ func (c *connection) lost(cause error) error {
 	return &lostError{c.client.Addr(), cause}
 }
 
-func (c *connection) openStream(ctx context.Context) (*quic.Stream, error) {
+func (c *connection) openStream(ctx context.Context) (transport.Stream, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, unsentError{err}
 	}
-	stream, err := c.OpenStreamSync(ctx)
+	stream, err := c.OpenStream(ctx)
 	if err != nil {
 		return nil, unsentError{cmp.Or(ctx.Err(), c.lost(err))}
 	}
 	return stream, nil
-}
-
-func reset(s *quic.Stream, code quic.StreamErrorCode) {
-	s.CancelRead(code)
-	s.CancelWrite(code)
 }
 
 // request sends one frame on a stream of its own, and waits for the End.
@@ -113,11 +105,11 @@ func (c *connection) download(ctx context.Context, kind protocol.Kind, m protoco
 	if err != nil {
 		return end, err
 	}
-	defer stream.CancelRead(transport.Abandoned)
-	defer context.AfterFunc(ctx, func() { reset(stream, transport.Cancelled) })()
+	defer stream.End()
+	defer context.AfterFunc(ctx, func() { stream.Reset(transport.Cancelled) })()
 	in := protocol.NewReader(stream)
 	defer in.Release()
-	if err = transport.Write(stream, frame, true); err == nil {
+	if err = stream.Queue(frame); err == nil {
 		_ = stream.Close() // The reply tells how it went.
 	}
 	for err == nil {
@@ -160,7 +152,7 @@ func (c *connection) refusal(f protocol.Frame, catalog *Catalog) error {
 	var e protocol.Error
 	switch _ = f.Decode(&e); e.Code { // siteError reports a bad frame.
 	case protocol.CodeUnauthorized:
-		_ = c.CloseWithError(0, "")
+		c.Close("")
 	case protocol.CodeNotHeld: // As after a stale catalog, the statement has only to be made again.
 		c.held.Drop(func(duck.Digest) bool { return true })
 		return &StaleError{c.client.knownCatalog()}
@@ -172,19 +164,19 @@ func (c *connection) refusal(f protocol.Frame, catalog *Catalog) error {
 // first real transfer starts at speed. If it fails, real transfers do the measuring.
 func (c *connection) probe() {
 	rtt := c.link().RTT
-	if rtt < nearRTT {
+	if rtt < transport.NearRTT {
 		return
 	}
-	stream, err := c.OpenStream()
+	stream, err := c.OpenStream(c.Context())
 	if err != nil {
 		return
 	}
-	defer reset(stream, transport.Abandoned)
-	stream.SetPriority(7, true)
+	defer stream.Reset(transport.Abandoned)
+	stream.Yield()
 	in := protocol.NewReader(stream)
 	defer in.Release()
 	request, _ := protocol.Append(nil, protocol.KindProbe, 0, nil, false)
-	if transport.Write(stream, request, true) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
+	if stream.Queue(request) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
 		return
 	}
 	var end protocol.End

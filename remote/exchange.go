@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/quic-go/quic-go"
-
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
@@ -20,7 +18,7 @@ type exchange struct {
 	*Statement
 	conn     *connection
 	header   protocol.Statement
-	stream   *quic.Stream
+	stream   transport.Stream
 	ctx      context.Context
 	fail     context.CancelCauseFunc
 	routines sync.WaitGroup
@@ -70,7 +68,7 @@ func (x *exchange) run() (err error) {
 		err = x.cause()
 	}
 	if stop() {
-		reset(x.stream, transport.Abandoned)
+		x.stream.Reset(transport.Abandoned)
 	}
 	x.fail(err)
 	x.routines.Wait()
@@ -88,9 +86,9 @@ func (x *exchange) cause() error {
 
 func (x *exchange) reset() {
 	if errors.Is(context.Cause(x.ctx), errStatementClosed) {
-		reset(x.stream, transport.Abandoned)
+		x.stream.Reset(transport.Abandoned)
 	} else {
-		reset(x.stream, transport.Cancelled)
+		x.stream.Reset(transport.Cancelled)
 	}
 }
 
@@ -164,7 +162,7 @@ func (x *exchange) send() {
 			}
 		}
 		x.allSent.Store(last && uploading == 0)
-		if next < len(steps) && transport.Write(x.stream, out, true) != nil {
+		if next < len(steps) && x.stream.Queue(out) != nil {
 			return
 		}
 		if next = len(steps); next > 0 {
@@ -181,7 +179,7 @@ func (x *exchange) send() {
 				uploading--
 				x.allSent.Store(last && uploading == 0)
 			}
-			writeErr := transport.Write(x.stream, u.frame, u.packed)
+			writeErr := transport.Send(x.stream, u.frame, u.packed)
 			if u.written <- struct{}{}; writeErr != nil {
 				return
 			}
@@ -196,7 +194,7 @@ func (x *exchange) send() {
 func (x *exchange) startUpload(out []byte, step *Step) (_ []byte, started bool, err error) {
 	rows, exact := step.from.Cardinality()
 	if !exact && x.sent.Load() > 0 { // Its columns may depend on the answer to an earlier step.
-		if transport.Write(x.stream, out, true) != nil {
+		if x.stream.Queue(out) != nil {
 			<-x.ctx.Done()
 		}
 		out = out[:0]

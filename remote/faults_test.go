@@ -191,14 +191,14 @@ func TestTokensAndCertificates(t *testing.T) {
 
 func TestAnotherProtocolVersionIsToldSo(t *testing.T) {
 	s := sitetest.Start(t)
-	conn, err := transport.DialUDP(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
+	conn, err := transport.DialDirect(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
 	require.NoError(t, err)
-	defer conn.Close()
-	stream, err := conn.OpenStream()
+	defer conn.Close("")
+	stream, err := conn.OpenStream(t.Context())
 	require.NoError(t, err)
 	hello, err := protocol.Append(nil, protocol.KindHello, 0, &protocol.Hello{Version: 99}, false)
 	require.NoError(t, err)
-	require.NoError(t, transport.Write(stream, hello, false))
+	require.NoError(t, stream.Queue(hello))
 	reply, err := io.ReadAll(stream)
 	require.NoError(t, err)
 	require.Contains(t, string(reply), "the client version 99")
@@ -206,13 +206,13 @@ func TestAnotherProtocolVersionIsToldSo(t *testing.T) {
 
 func TestDamagedRequestsLeaveTheSiteServing(t *testing.T) {
 	s := sitetest.Start(t)
-	conn, err := transport.DialUDP(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
+	conn, err := transport.DialDirect(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
 	require.NoError(t, err)
-	defer conn.Close()
+	defer conn.Close("")
 	ask := func(request []byte) string {
-		stream, err := conn.OpenStreamSync(t.Context())
+		stream, err := conn.OpenStream(t.Context())
 		require.NoError(t, err)
-		_, _ = transport.Write(stream, request, true), stream.Close() // The site may refuse at the first frame.
+		_, _ = stream.Queue(request), stream.Close() // The site may refuse at the first frame.
 		require.NoError(t, stream.SetReadDeadline(time.Now().Add(30*time.Second)))
 		reply, err := io.ReadAll(stream)
 		require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "%x", request)
@@ -248,7 +248,7 @@ func TestDamagedRequestsLeaveTheSiteServing(t *testing.T) {
 		}
 	}
 	require.Contains(t, ask(request), "uploaded!")
-	conn.Close()
+	conn.Close("")
 	requireIdle(t, s)
 }
 

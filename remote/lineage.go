@@ -91,11 +91,11 @@ func (c *connection) watch() {
 		return
 	}
 	defer c.heard.setLive(false)
-	defer reset(stream, transport.Abandoned)
+	defer stream.Reset(transport.Abandoned)
 	in := protocol.NewReader(stream)
 	defer in.Release()
 	request, _ := protocol.Append(nil, protocol.KindWatch, 0, nil, false)
-	for err = transport.Write(stream, request, true); err == nil; {
+	for err = stream.Queue(request); err == nil; {
 		var f protocol.Frame
 		if f, err = in.Next(); err != nil || f.Kind != protocol.KindChanges || c.heard.receive(f) != nil {
 			return

@@ -8,13 +8,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/binary"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hybridduck/hybridduck/remote/protocol"
@@ -44,21 +44,21 @@ type cutter struct {
 func connectThroughCutter(t *testing.T, s *server.Server) (user, *cutter) {
 	c, certificate := new(cutter), newCertificate(t)
 	config := &tls.Config{Certificates: []tls.Certificate{certificate}}
-	l, err := transport.Listen("127.0.0.1:0", config, [32]byte{}, 1, func(front *quic.Conn) {
-		back, err := transport.DialUDP(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
+	l, err := transport.Listen("127.0.0.1:0", config, [32]byte{}, 8, func(front transport.Conn) {
+		back, err := transport.DialQUIC(t.Context(), s.Addr(), &tls.Config{InsecureSkipVerify: true}, 10*time.Second)
 		if err != nil {
 			return
 		}
-		defer back.Close()
+		defer back.Close("")
 		var streams sync.WaitGroup
 		defer streams.Wait()
-		defer context.AfterFunc(t.Context(), back.Close)()
+		defer context.AfterFunc(t.Context(), func() { back.Close("") })()
 		for {
 			near, err := front.AcceptStream(t.Context())
 			if err != nil {
 				return
 			}
-			if far, err := back.OpenStream(); err == nil {
+			if far, err := back.OpenStream(t.Context()); err == nil {
 				streams.Go(func() { c.relay(front, near, far) })
 				streams.Go(func() { c.relay(front, far, near) })
 			}
@@ -72,8 +72,8 @@ func connectThroughCutter(t *testing.T, s *server.Server) (user, *cutter) {
 	return dial(t, l.Addr().String(), token.Text()), c
 }
 
-func (c *cutter) relay(front *quic.Conn, from, to *quic.Stream) {
-	defer from.CancelRead(transport.Abandoned)
+func (c *cutter) relay(front transport.Conn, from, to transport.Stream) {
+	defer func() { _, _ = io.Copy(io.Discard, from) }()
 	defer to.Close()
 	in := protocol.NewReader(from)
 	for {
@@ -83,7 +83,7 @@ func (c *cutter) relay(front *quic.Conn, from, to *quic.Stream) {
 		}
 		if c.left.Add(-1) == 0 {
 			if !c.gently.Load() {
-				_ = front.CloseWithError(1, "cut")
+				front.Close("cut")
 			}
 			return
 		}

@@ -11,14 +11,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quic-go/quic-go"
-
 	"github.com/hybridduck/hybridduck/remote/protocol"
+	"github.com/hybridduck/hybridduck/remote/transport"
 )
 
 const (
 	loginTimeout  = 10 * time.Second
 	maxHelloBytes = 1024
+	// spareStrangers lets a client connect twice before it logs in, as it does to a near site, under any limit.
+	spareStrangers = 8
 )
 
 // A client is one connection.
@@ -30,14 +31,14 @@ type client struct {
 	done   chan struct{} // closed when nothing runs for it any more
 
 	// Guarded by server.mu. When the connection has ended, conn is nil and left is set.
-	conn *quic.Conn
+	conn transport.Conn
 	left time.Time
 }
 
 // A peer is a client while it is connected.
 type peer struct {
 	*client
-	conn *quic.Conn
+	conn transport.Conn
 	name string // of its token
 	up   protocol.Meter
 
@@ -46,18 +47,13 @@ type peer struct {
 }
 
 // serve runs a connection to its end.
-func (s *Server) serve(conn *quic.Conn) {
+func (s *Server) serve(conn transport.Conn) {
 	p := &peer{client: &client{server: s, id: rand.Uint64(), conn: conn, done: make(chan struct{})}, conn: conn, txs: map[uint64]*userTx{}}
-	p.up.Received = func() uint64 { return conn.ConnectionStats().BytesReceived }
-	defer s.metrics.connections.Add(-1)
-	if s.metrics.connections.Add(1) > int64(s.limits.Connections) {
-		s.metrics.refusedConnections.Add(1)
-		_ = conn.CloseWithError(0, fmt.Sprintf("the site is at its limit of %d connections", s.limits.Connections))
-		return
-	}
+	p.up.Received = func() uint64 { return conn.Stats().Received }
 	if !p.login() {
 		return
 	}
+	defer s.metrics.connections.Add(-1)
 	s.log.Info("connected", "client", conn.RemoteAddr().String(), "name", p.name)
 	var streams sync.WaitGroup
 	for {
@@ -78,11 +74,18 @@ func (s *Server) serve(conn *quic.Conn) {
 
 // login serves the first stream, which must be a Hello, and closes the connection unless it passes.
 func (p *peer) login() (ok bool) {
+	s := p.server
+	defer s.strangers.Add(-1)
+	if s.strangers.Add(1) > int64(s.limits.Connections+spareStrangers) {
+		s.metrics.refusedConnections.Add(1)
+		p.conn.Close("too many clients are logging in")
+		return false
+	}
 	ctx, cancel := context.WithTimeout(p.conn.Context(), loginTimeout)
 	defer cancel()
 	if stream, err := p.conn.AcceptStream(ctx); err == nil {
 		deadline, _ := ctx.Deadline()
-		_ = stream.SetDeadline(deadline) // It cannot fail.
+		_, _ = stream.SetReadDeadline(deadline), stream.SetWriteDeadline(deadline) // They cannot fail.
 		p.handle(stream, maxHelloBytes, func(r *request, f protocol.Frame) error {
 			err := p.hello(r, f)
 			ok = err == nil
@@ -94,7 +97,7 @@ func (p *peer) login() (ok bool) {
 		case <-ctx.Done():
 		case <-time.After(2 * time.Second):
 		}
-		_ = p.conn.CloseWithError(0, "not logged in")
+		p.conn.Close("not logged in")
 	}
 	return ok
 }
@@ -120,8 +123,8 @@ func (p *peer) hello(r *request, f protocol.Frame) error {
 		return err
 	}
 	p.name = grant.Name
-	if !s.enter(p.client) {
-		return errShuttingDown
+	if err := s.enter(p.client); err != nil {
+		return err
 	}
 	r.add(protocol.KindWelcome, 0, &protocol.Welcome{Boot: s.boot, Conn: p.id})
 	r.addCatalog(s.engine.catalog())
@@ -129,13 +132,19 @@ func (p *peer) hello(r *request, f protocol.Frame) error {
 	return nil
 }
 
-func (s *Server) enter(c *client) bool {
+func (s *Server) enter(c *client) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closed {
-		s.clients[c.id] = c
+	if s.closed {
+		return errShuttingDown
 	}
-	return !s.closed
+	if s.metrics.connections.Load() >= int64(s.limits.Connections) {
+		s.metrics.refusedConnections.Add(1)
+		return unavailable(fmt.Sprintf("the site is at its limit of %d connections", s.limits.Connections))
+	}
+	s.metrics.connections.Add(1)
+	s.clients[c.id] = c
+	return nil
 }
 
 // leave keeps a client's writes on record for a while, and forgets those of older ones.
@@ -153,7 +162,7 @@ func (s *Server) leave(c *client) {
 }
 
 // handle runs one stream. Neither a client's bytes nor a fault here may end the process.
-func (p *peer) handle(stream *quic.Stream, limit int, serve func(*request, protocol.Frame) error) {
+func (p *peer) handle(stream transport.Stream, limit int, serve func(*request, protocol.Frame) error) {
 	r := &request{peer: p, stream: stream, in: protocol.NewReader(stream)}
 	r.in.Limit, r.in.Meter = limit, &p.up
 	err := func() (err error) {
@@ -176,7 +185,7 @@ func (s *Server) recoverInto(err *error) {
 
 func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 	if r.grant, err = p.server.state.authorize(p.hash, false); err != nil {
-		time.AfterFunc(2*time.Second, func() { _ = p.conn.CloseWithError(0, "the token is no longer valid") })
+		time.AfterFunc(2*time.Second, func() { p.conn.Close("the token is no longer valid") })
 		return err
 	}
 	var end protocol.End
@@ -213,8 +222,8 @@ func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 }
 
 func (r *request) probe() error {
-	r.stream.SetPriority(7, true)
-	if err := protocol.SendProbe(r.stream, protocol.ProbeDownBytes, r.conn.ConnectionStats().MinRTT); err != nil {
+	r.stream.Yield()
+	if err := protocol.SendProbe(r.stream, protocol.ProbeDownBytes, r.conn.Stats().MinRTT); err != nil {
 		return err
 	}
 	return r.up.ReceiveProbe(r.in)

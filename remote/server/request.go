@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/duckdb/duckdb-go/v2"
-	"github.com/quic-go/quic-go"
 
 	"github.com/hybridduck/hybridduck/remote/protocol"
 	"github.com/hybridduck/hybridduck/remote/transport"
@@ -14,7 +13,7 @@ import (
 type request struct {
 	*peer
 	grant  Grant
-	stream *quic.Stream
+	stream transport.Stream
 	in     *protocol.Reader
 	out    []byte
 	outErr error
@@ -54,13 +53,12 @@ func (r *request) flush() error {
 
 func (r *request) write(p []byte, ahead bool) {
 	r.server.metrics.bytesSent.Add(int64(len(p)))
-	r.outErr = transport.Write(r.stream, p, ahead)
+	r.outErr = transport.Send(r.stream, p, ahead)
 }
 
 // end finishes the stream, with an Error frame if err is not nil.
 func (r *request) end(err error) {
 	defer r.in.Release()
-	defer r.stream.CancelRead(transport.Abandoned)
 	known := true
 	if err != nil {
 		reply := &protocol.Error{Msg: err.Error()}
@@ -78,9 +76,9 @@ func (r *request) end(err error) {
 		known = !unsure
 	}
 	if known && r.flush() == nil {
-		_ = r.stream.Close() // It fails only if the client has gone.
+		r.stream.End()
 	} else {
-		r.stream.CancelWrite(transport.Cancelled)
+		r.stream.Reset(transport.Cancelled)
 	}
 }
 

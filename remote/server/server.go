@@ -63,18 +63,19 @@ type Limits struct {
 
 // A Server is a running site.
 type Server struct {
-	limits   Limits
-	log      *slog.Logger
-	state    *State
-	token    protocol.Token
-	engine   *engine
-	listener *transport.Listener
-	boot     uint64
-	held     *protocol.Held[heldKey, *duck.Relation]
-	logins   loginLimiter
-	metrics  metrics
-	draining atomic.Bool
-	failed   chan error
+	limits    Limits
+	log       *slog.Logger
+	state     *State
+	token     protocol.Token
+	engine    *engine
+	listener  *transport.Listener
+	boot      uint64
+	held      *protocol.Held[heldKey, *duck.Relation]
+	logins    loginLimiter
+	metrics   metrics
+	draining  atomic.Bool
+	strangers atomic.Int64 // connections that have not logged in
+	failed    chan error
 
 	closeOnce sync.Once
 	closeErr  error
@@ -113,7 +114,7 @@ func Start(config Config) (*Server, error) {
 		return nil, err
 	}
 	tlsConfig := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS13}
-	s.listener, err = transport.Listen(cmp.Or(config.Listen, DefaultListen), tlsConfig, s.state.derive("stateless reset"), s.limits.Connections, s.serve)
+	s.listener, err = transport.Listen(cmp.Or(config.Listen, DefaultListen), tlsConfig, s.state.derive("stateless reset"), 2*s.limits.Connections+spareStrangers, s.serve)
 	if err != nil {
 		return nil, errors.Join(err, s.engine.close())
 	}
@@ -165,17 +166,17 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return s.Close()
 }
 
-// sending returns the packets sent to the present clients, and their longest round trip.
-func (s *Server) sending() (packets uint64, rtt time.Duration) {
+// sending returns the bytes sent to the present clients, and their longest round trip.
+func (s *Server) sending() (sent uint64, rtt time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.clients {
 		if c.conn != nil {
-			stats := c.conn.ConnectionStats()
-			packets, rtt = packets+stats.PacketsSent, max(rtt, stats.SmoothedRTT)
+			stats := c.conn.Stats()
+			sent, rtt = sent+stats.Sent, max(rtt, stats.MinRTT)
 		}
 	}
-	return packets, rtt
+	return sent, rtt
 }
 
 // Close interrupts what is running, rolls back what is open, and closes the databases.
@@ -186,7 +187,7 @@ func (s *Server) Close() error {
 		s.closed = true
 		for _, c := range s.clients {
 			if c.conn != nil {
-				_ = c.conn.CloseWithError(0, "the server is shutting down")
+				c.conn.Close("the server is shutting down")
 			}
 		}
 		s.mu.Unlock()

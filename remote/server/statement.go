@@ -8,11 +8,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/quic-go/quic-go"
-
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
-	"github.com/hybridduck/hybridduck/remote/transport"
 )
 
 // streamAfter is how long a query runs before a goroutine starts to send its rows beside it.
@@ -52,9 +49,8 @@ func (r *request) statement(f protocol.Frame) (err error) {
 	st.inbox = inbox{statement: st, open: map[int]*upload{}}
 	defer st.inbox.close()
 	defer context.AfterFunc(r.stream.Context(), func() {
-		cause := context.Cause(r.stream.Context())
-		if e, ok := errors.AsType[*quic.StreamError](cause); !ok || e.ErrorCode != transport.Abandoned || st.header.Tx.ID == 0 {
-			st.cancel(cause)
+		if st.header.Tx.ID == 0 || !r.stream.Abandoned() {
+			st.cancel(context.Cause(r.stream.Context()))
 		}
 	})()
 	if limit := s.limits.StatementTime; limit > 0 {

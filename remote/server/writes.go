@@ -107,7 +107,7 @@ func (r *request) outcome(f protocol.Frame) (changed int64, err error) {
 	conn := old.conn
 	s.mu.Unlock()
 	if conn != nil {
-		_ = conn.CloseWithError(0, "the client has connected again")
+		conn.Close("the client has connected again")
 	}
 	select {
 	case <-old.done:

@@ -13,14 +13,14 @@ import (
 
 const handshakeTimeout = 10 * time.Second
 
-// A Listener accepts connections on one port number, over UDP and through tunnels.
+// A Listener accepts connections on one port number, over UDP and TCP.
 type Listener struct {
 	tls      *tls.Config
 	udp      *net.UDPConn
 	tcp      net.Listener
 	quic     *quic.Transport
-	handle   func(*quic.Conn)
-	tunnels  chan struct{} // one element for each
+	handle   func(Conn)
+	sockets  chan struct{} // one element for each TCP connection
 	ctx      context.Context
 	cancel   context.CancelFunc
 	routines sync.WaitGroup
@@ -28,13 +28,13 @@ type Listener struct {
 
 // Listen calls handle, in a goroutine of its own, for each connection; handle returns when it has
 // ended. resetKey, if it is the same after a restart, tells old clients at once to connect again.
-func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTunnels int, handle func(*quic.Conn)) (*Listener, error) {
-	l := &Listener{tls: tlsConfig, handle: handle, tunnels: make(chan struct{}, maxTunnels)}
+func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTCP int, handle func(Conn)) (*Listener, error) {
+	l := &Listener{tls: tlsConfig, handle: handle, sockets: make(chan struct{}, maxTCP)}
 	if err := l.bind(addr); err != nil {
 		return nil, err
 	}
 	l.quic = &quic.Transport{Conn: l.udp, StatelessResetKey: (*quic.StatelessResetKey)(&resetKey)}
-	direct, err := l.quic.Listen(withALPN(tlsConfig, alpn), serverConfig())
+	direct, err := l.quic.Listen(withALPN(tlsConfig), serverConfig())
 	if err != nil {
 		return nil, errors.Join(err, l.udp.Close(), l.tcp.Close())
 	}
@@ -45,16 +45,16 @@ func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTunnels in
 			if err != nil {
 				return
 			}
-			l.routines.Go(func() { handle(conn) })
+			l.routines.Go(func() { handle(quicConn{conn, func() {}}) })
 		}
 	})
-	l.routines.Go(l.acceptTunnels)
+	l.routines.Go(l.acceptSockets)
 	return l, nil
 }
 
 func serverConfig() *quic.Config {
 	// A client that has not logged in reads nothing away, so it can make the server hold only the first window.
-	c := config(8<<20, 16<<20, handshakeTimeout)
+	c := quicConfig(2*quicWindow, handshakeTimeout)
 	c.MaxConnectionReceiveWindow = 1 << 30
 	c.MaxIncomingStreams = MaxStreams
 	return c
@@ -90,7 +90,7 @@ func (l *Listener) Close() error {
 	return err
 }
 
-func (l *Listener) acceptTunnels() {
+func (l *Listener) acceptSockets() {
 	for {
 		conn, err := l.tcp.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -100,10 +100,10 @@ func (l *Listener) acceptTunnels() {
 			continue
 		}
 		select {
-		case l.tunnels <- struct{}{}:
+		case l.sockets <- struct{}{}:
 			l.routines.Go(func() {
-				l.serveTunnel(conn)
-				<-l.tunnels
+				l.serveTCP(conn)
+				<-l.sockets
 			})
 		default:
 			_ = conn.Close()
@@ -111,26 +111,12 @@ func (l *Listener) acceptTunnels() {
 	}
 }
 
-// serveTunnel serves the one connection that a tunnel carries.
-func (l *Listener) serveTunnel(raw net.Conn) {
-	defer raw.Close()
+func (l *Listener) serveTCP(raw net.Conn) {
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
-	secure := tls.Server(raw, withALPN(l.tls, tunnelALPN))
-	if secure.HandshakeContext(ctx) != nil {
-		return
-	}
-	socket := newTunnel(secure)
-	t := &quic.Transport{Conn: socket}
-	release := func() { _, _ = socket.Close(), t.Close() }
-	defer release()
-	listener, err := t.Listen(withALPN(l.tls, alpn), serverConfig())
-	if err != nil {
-		return
-	}
-	if conn, err := listener.Accept(ctx); err == nil {
-		_ = listener.Close()
-		defer context.AfterFunc(l.ctx, release)()
+	if conn, err := acceptTCP(ctx, raw, l.tls); err == nil {
+		defer conn.Close("")
+		defer context.AfterFunc(l.ctx, func() { conn.Close("") })()
 		l.handle(conn)
 	}
 }

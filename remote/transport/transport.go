@@ -1,159 +1,96 @@
-// Package transport makes QUIC connections between a client and a site: over UDP, or where that is
-// blocked, through a TLS tunnel to the same TCP port.
+// Package transport makes the encrypted connections between a client and a site, each of which carries many
+// streams. They are QUIC, or else TLS on the same TCP port: where UDP is blocked, and where the site is so near
+// that QUIC's cost for each packet would be the limit.
 package transport
 
 import (
 	"context"
 	"crypto/tls"
-	"errors"
+	"io"
 	"net"
 	"time"
-
-	"github.com/quic-go/quic-go"
 )
 
 const (
-	alpn       = "hybridduck"
-	tunnelALPN = "hybridduck-tunnel"
+	alpn = "hybridduck"
 
 	// IdleTimeout is how long a peer may be silent before it counts as dead. Keep-alives prevent it.
 	IdleTimeout = 15 * time.Second
+	keepAlive   = IdleTimeout / 5
 	// MaxStreams bounds the open statements of one connection.
 	MaxStreams = 1024
-	// tunnelDelay is how long UDP is tried alone.
-	tunnelDelay = time.Second
+	// NearRTT is the round-trip time under which a site is on the same machine or network.
+	NearRTT = 2 * time.Millisecond
 )
 
-// The reasons for which a stream is reset.
+// A Conn carries the streams that a client opens. It is safe for concurrent use.
+type Conn interface {
+	// OpenStream waits only while MaxStreams are open. The site learns of a stream with its first bytes.
+	OpenStream(context.Context) (Stream, error)
+	AcceptStream(context.Context) (Stream, error)
+	// Context ends with the connection.
+	Context() context.Context
+	RemoteAddr() net.Addr
+	Stats() Stats
+	// Close fails every stream, tells the peer why, and frees the socket.
+	Close(reason string)
+}
+
+// Stats describe a connection so far.
+type Stats struct {
+	MinRTT         time.Duration
+	Sent, Received uint64 // bytes
+}
+
+// A Stream is one request and its answer. One goroutine may read while another writes, and any may reset it.
+type Stream interface {
+	// Close ends what is written, and leaves the stream readable.
+	io.ReadWriteCloser
+	// Queue is Write, but does not wait for the link while the peer's window has room. On a slow link the
+	// next frame can then be prepared while this one is sent.
+	Queue([]byte) error
+	// End is Close, and abandons what has not been read.
+	End()
+	// Reset fails both directions. What has been written may not arrive.
+	Reset(Reason)
+	// Context ends when no more can be written.
+	Context() context.Context
+	// Abandoned reports whether that is because of a reset for this Reason.
+	Abandoned() bool
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+	// Yield lets other streams send first, where the transport can.
+	Yield()
+}
+
+// Send writes a frame of rows. A packed one is queued; a plain one is for a link that needs no copy to keep it busy.
+func Send(s Stream, frame []byte, packed bool) error {
+	if packed {
+		return s.Queue(frame)
+	}
+	_, err := s.Write(frame)
+	return err
+}
+
+// A Reason says why a stream was reset.
+type Reason uint8
+
 const (
 	// Abandoned means that the rest is not wanted. It leaves a transaction alive.
-	Abandoned quic.StreamErrorCode = iota
+	Abandoned Reason = iota
 	// Cancelled interrupts the statement.
 	Cancelled
 )
 
-func config(streamWindow, connWindow uint64, handshake time.Duration) *quic.Config {
-	return &quic.Config{
-		InitialPacketSize:              1200, // It fits through VPNs.
-		HandshakeIdleTimeout:           handshake,
-		MaxIdleTimeout:                 IdleTimeout,
-		KeepAlivePeriod:                IdleTimeout / 5,
-		InitialStreamReceiveWindow:     streamWindow,
-		MaxStreamReceiveWindow:         streamWindow,
-		InitialConnectionReceiveWindow: connWindow,
-		MaxConnectionReceiveWindow:     connWindow,
-		MaxIncomingStreams:             -1,
-		MaxIncomingUniStreams:          -1,
+func (r Reason) Error() string {
+	if r == Abandoned {
+		return "the stream was abandoned"
 	}
+	return "the stream was cancelled"
 }
 
-func withALPN(c *tls.Config, name string) *tls.Config {
+func withALPN(c *tls.Config) *tls.Config {
 	c = c.Clone()
-	c.NextProtos, c.MinVersion = []string{name}, tls.VersionTLS13
+	c.NextProtos, c.MinVersion = []string{alpn}, tls.VersionTLS13
 	return c
-}
-
-// A Conn is a client's connection.
-type Conn struct {
-	*quic.Conn
-	Tunnelled bool
-	release   func()
-}
-
-// Close ends the connection and frees its socket.
-func (c *Conn) Close() {
-	_ = c.CloseWithError(0, "") // It fails only if already closed.
-	c.release()
-}
-
-// Dial connects over UDP and, if that is slow to answer, through a tunnel as well. The first wins.
-func Dial(ctx context.Context, addr string, tlsConfig *tls.Config, timeout time.Duration) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var tunnel *Conn
-	var tunnelErr error
-	udpFailed, tunnelDone := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(tunnelDone)
-		select {
-		case <-ctx.Done():
-			return
-		case <-udpFailed:
-		case <-time.After(min(tunnelDelay, timeout/2)):
-		}
-		if tunnel, tunnelErr = dialTunnel(ctx, addr, tlsConfig, timeout); tunnelErr == nil {
-			cancel()
-		}
-	}()
-	direct, err := DialUDP(ctx, addr, tlsConfig, timeout)
-	if _, answered := errors.AsType[*quic.TransportError](err); err == nil || answered {
-		cancel()
-	}
-	close(udpFailed)
-	<-tunnelDone
-	switch {
-	case tunnel == nil && direct == nil:
-		return nil, errors.Join(err, tunnelErr)
-	case direct == nil:
-		return tunnel, nil
-	case tunnel != nil:
-		tunnel.Close()
-	}
-	return direct, nil
-}
-
-// DialUDP connects without the tunnel.
-func DialUDP(ctx context.Context, addr string, tlsConfig *tls.Config, timeout time.Duration) (*Conn, error) {
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil {
-		return nil, err
-	}
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return nil, err
-	}
-	ip := ips[0].Unmap()
-	for _, other := range ips { // As net.Listen does for a name, prefer IPv4.
-		if !ip.Is4() && other.Unmap().Is4() {
-			ip = other.Unmap()
-		}
-	}
-	peer, err := net.ResolveUDPAddr("udp", net.JoinHostPort(ip.String(), port))
-	if err != nil {
-		return nil, err
-	}
-	network := "udp6"
-	if ip.Is4() {
-		network = "udp4"
-	}
-	socket, err := net.ListenUDP(network, nil)
-	if err != nil {
-		return nil, err
-	}
-	return dialOver(ctx, socket, peer, tlsConfig, timeout)
-}
-
-func dialOver(ctx context.Context, socket net.PacketConn, peer net.Addr, tlsConfig *tls.Config, timeout time.Duration) (*Conn, error) {
-	t := &quic.Transport{Conn: socket}
-	release := func() { _, _ = t.Close(), socket.Close() }
-	// The connection's window covers every stream's, so that unread results starve nothing.
-	const streamWindow = 8 << 20
-	conn, err := t.Dial(ctx, peer, withALPN(tlsConfig, alpn), config(streamWindow, streamWindow*MaxStreams, timeout))
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return &Conn{Conn: conn, release: release}, nil
-}
-
-// Write waits until p has been sent. With ahead, and room in the peer's window, it queues a copy and
-// returns at once, so that on a slow link the next frame is prepared while this one is sent.
-func Write(s *quic.Stream, p []byte, ahead bool) error {
-	if ahead {
-		if err := s.TryWriteAll(p); !errors.Is(err, quic.ErrWouldBlock) {
-			return err
-		}
-	}
-	_, err := s.Write(p)
-	return err
 }

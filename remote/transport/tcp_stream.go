@@ -1,0 +1,212 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+)
+
+var errClosed = errors.New("the stream is closed for writing")
+
+// blocks hold received bytes until they are read.
+var blocks = sync.Pool{New: func() any { return new([maxSegment]byte) }}
+
+func newBlock() []byte { return blocks.Get().(*[maxSegment]byte)[:0] }
+
+func freeBlock(b []byte) { blocks.Put((*[maxSegment]byte)(b[:maxSegment])) }
+
+// A tcpStream is guarded by its connection's mutex.
+type tcpStream struct {
+	conn    *tcpConn
+	id      uint32
+	ctx     context.Context // its cause is the error of a write
+	cancel  context.CancelCauseFunc
+	changed sync.Cond
+
+	unread  [][]byte // blocks
+	offset  int      // what has been read of the first
+	readErr error    // follows unread
+	owed    int      // bytes read, for which the peer has had no credit
+	window  int      // what the peer may still send
+	credit  int      // what this end may still send
+
+	readBy, writeBy deadline
+}
+
+// newStream needs c.mu, and a slot.
+func (c *tcpConn) newStream(id uint32) *tcpStream {
+	s := &tcpStream{conn: c, id: id, window: tcpWindow, credit: tcpWindow}
+	s.ctx, s.cancel = context.WithCancelCause(c.ctx)
+	s.changed.L, c.streams[id] = &c.mu, s
+	return s
+}
+
+func (s *tcpStream) receive(kind byte, value int, data []byte) error {
+	defer s.changed.Broadcast()
+	switch last := len(s.unread) - 1; kind {
+	case segmentData:
+		if s.window -= len(data); s.window < 0 || s.readErr != nil {
+			return errSegment
+		}
+		if last >= 0 && len(s.unread[last])+len(data) <= maxSegment { // Small segments must not take a block each.
+			s.unread[last] = append(s.unread[last], data...)
+			freeBlock(data)
+		} else {
+			s.unread = append(s.unread, data)
+		}
+	case segmentClose:
+		s.readErr = io.EOF
+		s.retire()
+	case segmentReset:
+		s.fail(Reason(value))
+	case segmentCredit:
+		if s.credit += value; s.credit > tcpWindow {
+			return errSegment
+		}
+	}
+	return nil
+}
+
+// fail ends both directions. What has arrived can still be read.
+func (s *tcpStream) fail(err error) {
+	s.readErr = cmp.Or(s.readErr, err)
+	s.cancel(err)
+	s.retire()
+	s.changed.Broadcast()
+}
+
+// open reports whether the connection still knows the stream.
+func (s *tcpStream) open() bool { return s.conn.streams[s.id] == s }
+
+// retire frees the stream's slot once both directions have ended.
+func (s *tcpStream) retire() {
+	if s.readErr != nil && s.ctx.Err() != nil && s.open() {
+		delete(s.conn.streams, s.id)
+		<-s.conn.slots
+	}
+}
+
+func (s *tcpStream) Read(p []byte) (n int, err error) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	for len(s.unread) == 0 && s.readErr == nil && !s.readBy.passed {
+		s.changed.Wait()
+	}
+	if s.readBy.passed {
+		return 0, os.ErrDeadlineExceeded
+	} else if len(s.unread) == 0 {
+		return 0, s.readErr
+	}
+	n = copy(p, s.unread[0][s.offset:])
+	if s.offset += n; s.offset == len(s.unread[0]) {
+		freeBlock(s.unread[0])
+		s.unread[0], s.unread, s.offset = nil, s.unread[1:], 0
+	}
+	if s.owed += n; s.owed >= tcpWindow/4 && s.readErr == nil {
+		s.conn.send(segmentCredit, s.id, s.owed)
+		s.window, s.owed = s.window+s.owed, 0
+	}
+	return n, nil
+}
+
+func (s *tcpStream) Write(p []byte) (n int, err error) {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for n < len(p) {
+		switch {
+		case s.ctx.Err() != nil:
+			return n, context.Cause(s.ctx)
+		case s.writeBy.passed:
+			return n, os.ErrDeadlineExceeded
+		case s.credit == 0:
+			s.changed.Wait()
+		case len(c.out) >= maxQueued:
+			c.waiting = append(c.waiting, s)
+			s.changed.Wait()
+		default:
+			size := min(len(p)-n, s.credit, maxSegment)
+			c.send(segmentData, s.id, size, p[n:n+size]...)
+			n, s.credit = n+size, s.credit-size
+		}
+	}
+	return n, nil
+}
+
+// Queue is Write, since the kernel's buffer does the rest.
+func (s *tcpStream) Queue(p []byte) error {
+	_, err := s.Write(p)
+	return err
+}
+
+func (s *tcpStream) Close() error {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.conn.send(segmentClose, s.id, 0)
+		s.cancel(errClosed)
+		s.retire()
+	}
+	return nil
+}
+
+// End relies on the order of segments: the peer has the whole stream before it hears of the reset.
+func (s *tcpStream) End() {
+	_ = s.Close() // It cannot fail.
+	s.Reset(Abandoned)
+}
+
+func (s *tcpStream) Reset(reason Reason) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.open() {
+		s.conn.send(segmentReset, s.id, int(reason))
+	}
+	s.unread, s.offset, s.readErr = nil, 0, reason
+	s.fail(reason)
+	s.readBy.stop()
+	s.writeBy.stop()
+}
+
+func (s *tcpStream) Context() context.Context { return s.ctx }
+
+func (s *tcpStream) Abandoned() bool { return errors.Is(context.Cause(s.ctx), Abandoned) }
+
+func (*tcpStream) Yield() {}
+
+func (s *tcpStream) SetReadDeadline(t time.Time) error { return s.readBy.set(s, t) }
+
+func (s *tcpStream) SetWriteDeadline(t time.Time) error { return s.writeBy.set(s, t) }
+
+type deadline struct {
+	timer  *time.Timer
+	passed bool
+}
+
+func (d *deadline) set(s *tcpStream, t time.Time) error {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if d.stop(); t.IsZero() {
+		return nil
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(time.Until(t), func() {
+		s.conn.mu.Lock()
+		defer s.conn.mu.Unlock()
+		d.passed = d.passed || d.timer == timer
+		s.changed.Broadcast()
+	})
+	d.timer = timer
+	return nil
+}
+
+func (d *deadline) stop() {
+	if d.timer != nil {
+		d.timer.Stop()
+	}
+	*d = deadline{}
+}
