@@ -331,6 +331,10 @@ func (r *run) runPrepared(req request, stmt *duckdb.Stmt) (res result, err error
 		owned = false
 		return r.fillRelation(req, stmt)
 	}
+	if !req.wantRows && r.inputs > 0 { // Its rows may still be arriving, and duckdb-go would spin meanwhile.
+		res.changed, err = r.local().RunStmt(r.ctx, stmt, req.args, nil)
+		return res, err
+	}
 	err = r.local().Do(r.ctx, func() (err error) {
 		if req.wantRows {
 			res.rows, err = stmt.QueryContext(r.ctx, req.args)

@@ -224,6 +224,9 @@ func execute(ctx context.Context, stmt mapping.PreparedStatement, into *Relation
 	if start(stmt, &pending) == mapping.StateError {
 		return 0, NewError(mapping.PendingError(pending))
 	}
+	if err := work(pending); err != nil {
+		return 0, err
+	}
 	var result mapping.Result
 	defer mapping.DestroyResult(&result)
 	if mapping.ExecutePending(pending, &result) == mapping.StateError {
@@ -231,6 +234,31 @@ func execute(ctx context.Context, stmt mapping.PreparedStatement, into *Relation
 	}
 	changed = int64(mapping.RowsChanged(&result))
 	return changed, drain(ctx, &result, into)
+}
+
+// patience is how long a connection's thread looks for work before it starts to pause.
+const patience = 2 * time.Millisecond
+
+// work runs a statement's tasks until its result is ready. DuckDB's own loop spins while another thread has the
+// only task, and so takes a core from whatever that task is waiting for.
+func work(pending mapping.PendingResult) error {
+	var idleSince time.Time
+	for {
+		switch mapping.PendingExecuteTask(pending) {
+		case mapping.PendingStateResultReady:
+			return nil
+		case mapping.PendingStateError:
+			return NewError(mapping.PendingError(pending))
+		case mapping.PendingStateResultNotReady:
+			idleSince = time.Time{}
+		default:
+			if idleSince.IsZero() {
+				idleSince = time.Now()
+			} else if time.Since(idleSince) > patience {
+				time.Sleep(patience / 10)
+			}
+		}
+	}
 }
 
 func drain(ctx context.Context, result *mapping.Result, into *Relation) error {

@@ -174,13 +174,14 @@ func (e *exporter) strings(source []duckString, spans []span, n int, valid bitma
 	offsets := make([]int32, n+1)
 	row, total := 0, 0
 	for _, s := range spans {
-		for i := s.start; i < s.start+s.count; i++ {
-			if valid.valid(row) {
-				total += int(source[i].length)
+		part, ends := source[s.start:s.start+s.count], offsets[row+1:][:s.count]
+		for i := range part {
+			if valid.valid(row + i) {
+				total += int(part[i].length)
 			}
-			row++
-			offsets[row] = int32(total)
+			ends[i] = int32(total)
 		}
+		row += s.count
 	}
 	if err := e.take(total); err != nil {
 		return nil, nil, err
@@ -189,16 +190,28 @@ func (e *exporter) strings(source []duckString, spans []span, n int, valid bitma
 	data := make([]byte, total+maxInline)
 	row = 0
 	for _, s := range spans {
-		for i := s.start; i < s.start+s.count; i++ {
-			if at := offsets[row]; offsets[row+1]-at > maxInline {
-				copy(data[at:], source[i].bytes())
-			} else {
-				*(*[maxInline]byte)(data[at:]) = source[i].inline
-			}
-			row++
-		}
+		copyStrings(data, offsets[row:][:s.count+1], source[s.start:s.start+s.count])
+		row += s.count
 	}
 	return offsets, data[:total:total], nil
+}
+
+// copyStrings moves long strings that lie end to end, as those of a copied vector do, in one go.
+func copyStrings(data []byte, offsets []int32, source []duckString) {
+	for i := 0; i < len(source); {
+		at, next := offsets[i], i+1
+		if offsets[next]-at <= maxInline {
+			*(*[maxInline]byte)(data[at:]) = source[i].inline
+			i = next
+			continue
+		}
+		first := source[i].address()
+		for next < len(source) && offsets[next+1]-offsets[next] > maxInline && uintptr(source[next].address()) == uintptr(first)+uintptr(offsets[next]-at) {
+			next++
+		}
+		copy(data[at:], unsafe.Slice((*byte)(first), offsets[next]-at))
+		i = next
+	}
 }
 
 // lists returns Arrow's offsets, and where the elements lie: DuckDB's lists may overlap or leave gaps.

@@ -50,18 +50,35 @@ func fillStrings(v mapping.Vector, offsets []int32, data []byte) {
 	for i := range out {
 		if offsets[i+1]-offsets[i] > maxInline {
 			assignBytes(v, data[offsets[i]:offsets[len(out)]])
-			base = binary.NativeEndian.Uint64(out[0].inline[4:]) - uint64(offsets[i])
+			base = binary.LittleEndian.Uint64(out[0].inline[4:]) - uint64(offsets[i])
 			break
 		}
 	}
-	for i := range out {
-		s, b := &out[i], data[offsets[i]:offsets[i+1]]
-		*s = duckString{length: uint32(len(b))}
-		if len(b) > maxInline {
-			*(*[4]byte)(s.inline[:]) = [4]byte(b)
-			binary.NativeEndian.PutUint64(s.inline[4:], base+uint64(offsets[i]))
-		} else {
-			copy(s.inline[:], b)
+	words := unsafe.Slice((*[2]uint64)(unsafe.Pointer(&out[0])), len(out))
+	for i, end := range offsets[1:] {
+		at := int(offsets[i])
+		length := uint64(int(end) - at)
+		if at+maxInline > len(data) { // Too near the end to be read in whole words.
+			out[i] = duckString{length: uint32(length)}
+			copy(out[i].inline[:], data[at:end])
+			continue
 		}
+		b := (*[maxInline]byte)(data[at:])
+		head, tail := length|uint64(binary.LittleEndian.Uint32(b[:]))<<32, base+uint64(at)
+		if length <= maxInline {
+			mask := &inlineMasks[length]
+			head, tail = head&mask[0], binary.LittleEndian.Uint64(b[4:])&mask[1]
+		}
+		words[i] = [2]uint64{head, tail}
 	}
 }
+
+// inlineMasks keep, for each length, the bytes of a duckString that are in use. DuckDB compares the rest too.
+var inlineMasks = func() (masks [maxInline + 1][2]uint64) {
+	for length := range masks {
+		for i := range 4 + length {
+			masks[length][i/8] |= 0xff << (8 * (i % 8))
+		}
+	}
+	return masks
+}()

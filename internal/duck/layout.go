@@ -125,11 +125,9 @@ type duckString struct {
 
 const maxInline = 12
 
-func (s *duckString) bytes() []byte {
-	if s.length <= maxInline {
-		return s.inline[:s.length]
-	}
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&s.inline[4])), s.length)
+// address is where the bytes of a long string lie.
+func (s *duckString) address() unsafe.Pointer {
+	return *(*unsafe.Pointer)(unsafe.Pointer(&s.inline[4]))
 }
 
 type duckList struct{ offset, length uint64 }

@@ -348,8 +348,9 @@ func (rd *Reader) Next(ctx context.Context) (arrow.RecordBatch, error) {
 	batch := r.batches[rd.next]
 	if r.once {
 		r.batches[0], r.batches = sizedBatch{}, r.batches[1:]
-		r.unread -= batch.size
-		r.notify()
+		if r.unread -= batch.size; r.unread < maxUnread/2 { // A producer that waits then has a run of work.
+			r.notify()
+		}
 	} else {
 		rd.next++
 	}

@@ -1,8 +1,10 @@
 package duck
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -96,12 +98,10 @@ func validateBytes(l *layout, d arrow.ArrayData) error {
 		// Valid text that is only cut between characters is valid in every part.
 		offsets := values[int32](d)[:d.Len()+1]
 		text := buffer(d, 2)[:offsets[d.Len()]]
-		for _, at := range offsets {
-			if int(at) < len(text) && !utf8.RuneStart(text[at]) {
-				return errors.New("invalid UTF-8")
-			}
+		if isASCII(text) {
+			return nil
 		}
-		if !utf8.Valid(text) {
+		if !utf8.Valid(text) || slices.ContainsFunc(offsets, func(at int32) bool { return int(at) < len(text) && !utf8.RuneStart(text[at]) }) {
 			return errors.New("invalid UTF-8")
 		}
 		return nil
@@ -121,6 +121,17 @@ func validateBytes(l *layout, d arrow.ArrayData) error {
 		}
 	}
 	return nil
+}
+
+func isASCII(text []byte) bool {
+	var all uint64
+	for ; len(text) >= 8; text = text[8:] {
+		all |= binary.LittleEndian.Uint64(text)
+	}
+	for _, b := range text {
+		all |= uint64(b)
+	}
+	return all&0x8080808080808080 == 0
 }
 
 func validateStruct(l *layout, d arrow.ArrayData) error {
