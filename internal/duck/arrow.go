@@ -15,9 +15,11 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/cdata"
 	"github.com/duckdb/duckdb-go/v2/mapping"
 )
@@ -30,6 +32,7 @@ type ArrowReader struct {
 	options unsafe.Pointer
 	reader  *Reader
 	shape   *shape
+	direct  bool // every column can do without DuckDB
 }
 
 // NewArrowReader follows the connection's Arrow settings. The reader must be closed, and not be read once the
@@ -59,6 +62,7 @@ func (c *Conn) NewArrowReader(ctx context.Context, r *Relation) (_ *ArrowReader,
 		a.Close()
 		return nil, err
 	}
+	a.direct = slices.EqualFunc(a.shape.types, a.Schema.Fields(), func(t *dataType, f arrow.Field) bool { return retypable(t.layout, f.Type) })
 	return a, nil
 }
 
@@ -73,6 +77,22 @@ func takeError(ptr unsafe.Pointer) error {
 
 // Next returns a batch, which the caller releases, or io.EOF after the last.
 func (a *ArrowReader) Next(ctx context.Context) (arrow.RecordBatch, error) {
+	if !a.direct {
+		return a.export(ctx)
+	}
+	batch, err := a.reader.Next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	columns := make([]arrow.Array, batch.NumCols())
+	for i := range columns {
+		columns[i] = array.MakeFromData(retype(batch.Column(i).Data(), a.Schema.Field(i).Type))
+	}
+	return array.NewRecordBatch(a.Schema, columns, batch.NumRows()), nil
+}
+
+// export has DuckDB convert the next chunk.
+func (a *ArrowReader) export(ctx context.Context) (arrow.RecordBatch, error) {
 	batch, rows, err := a.reader.nextChunk(ctx)
 	if err != nil {
 		return nil, err
@@ -86,12 +106,12 @@ func (a *ArrowReader) Next(ctx context.Context) (arrow.RecordBatch, error) {
 		fill(mapping.DataChunkGetVector(chunk, mapping.IdxT(i)), t.layout, batch.Column(i).Data(), rows)
 	}
 	mapping.DataChunkSetSize(chunk, mapping.IdxT(rows.count))
-	array := C.calloc(1, C.size_t(unsafe.Sizeof(cdata.CArrowArray{})))
-	defer C.free(array)
-	if err := takeError(C.duckdb_data_chunk_to_arrow(a.options, chunk.Ptr, array)); err != nil {
+	exported := C.calloc(1, C.size_t(unsafe.Sizeof(cdata.CArrowArray{})))
+	defer C.free(exported)
+	if err := takeError(C.duckdb_data_chunk_to_arrow(a.options, chunk.Ptr, exported)); err != nil {
 		return nil, err
 	}
-	return cdata.ImportCRecordBatchWithSchema((*cdata.CArrowArray)(array), a.Schema)
+	return cdata.ImportCRecordBatchWithSchema((*cdata.CArrowArray)(exported), a.Schema)
 }
 
 // Close frees the reader, but not the batches that it has given.
