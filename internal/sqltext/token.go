@@ -83,7 +83,7 @@ func lex(sql string, i int) Token {
 	switch {
 	case c == '\'':
 		return lexQuoted(sql, i, String, false)
-	case c == '"':
+	case c == '"' || c == '`':
 		return lexQuoted(sql, i, Quoted, false)
 	case strings.HasPrefix(rest, "'") && strings.IndexByte("eEnNxXbB", c) >= 0:
 		return lexQuoted(sql, i+1, String, c == 'e' || c == 'E')
