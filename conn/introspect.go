@@ -104,6 +104,7 @@ func (r *run) bindCatalog(args []string) (duck.Table, error) {
 const oidStride = 100_000_000
 
 // listingQuery asks a site for its rows of a listing, with the ids of databases and schemas as the mirror has them.
+// The name is bare, since the site shadows it for a token that has only some of its databases.
 func (r *run) listingQuery(s *site, listing string, columns []duck.Column, projected []int) (string, error) {
 	rel, err := r.sideRows("SELECT database_name, schema_name, database_oid, oid FROM system.main.duckdb_schemas()")
 	if err != nil {
@@ -139,7 +140,7 @@ func (r *run) listingQuery(s *site, listing string, columns []duck.Column, proje
 	for _, db := range x.Databases {
 		databases = append(databases, duck.QuoteString(db.Name))
 	}
-	return "SELECT " + strings.Join(items, ", ") + " FROM system.main." + listing + "() WHERE database_name IN (" + strings.Join(databases, ", ") + ")", nil
+	return "SELECT " + strings.Join(items, ", ") + " FROM " + listing + "() WHERE database_name IN (" + strings.Join(databases, ", ") + ")", nil
 }
 
 // sideRows runs a query on a side connection, as a table function must.

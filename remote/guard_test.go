@@ -56,6 +56,8 @@ SELECT count(*) FROM s.m(2), unnest([1]), json_each('[1]'), test_all_types(), ge
 SELECT count(*) FROM duckdb_tables(), duckdb_indexes(), information_schema.columns, information_schema.schemata, pg_catalog.pg_class
 FROM query_table('s.t'), query('SELECT ''a'' FROM query_table(''s.v'')')
 FROM histogram(s.t, id)
+SELECT 1 AS show FROM s.t WHERE copy IN ('/a/b.csv', E'\n') AND query LIKE '/%.json'
+INSERT INTO s.t(id, copy, query) FROM (VALUES (7, '/a/b.db', '/a/b.csv'), (8, '/a/b.db.old', '/b.csv'))
 ANALYZE s.t
 VACUUM
 TRUNCATE s.t
@@ -95,6 +97,9 @@ func TestNoStatementReachesFilesOrSharedState(t *testing.T) {
 			"FROM query('FROM read_' || 'blob(''PATH'')')", "FROM query('FROM read_blob(''PATH'')')", "FROM query_table('hidden')",
 			"FROM json_execute_serialized_sql(json_serialize_sql('SELECT 1'))", "PRAGMA json_execute_serialized_sql('x')", "SELECT json_serialize_plan('FROM t')",
 			"FROM hidden", "FROM 'hidden'", "FROM über", "FROM peek('PATH')", "SELECT indirect()",
+			"FROM `read_blob`('PATH')", `CALL E'read\x5fblob'('PATH')`, "FROM `hidden`", "FROM $$hidden$$", "SHOW 'main.hidden'", "FROM (SHOW allowed_paths)",
+			"FROM histogram('hid' || 'den', size)", "FROM pragma_table_info('hid' || 'den')", "PRAGMA show('hid' || 'den')", "FROM 'PATH'",
+			"FROM '/[.csv?t]mp/..PATH'", `FROM t, (t AS u JOIN "/[.csv?t]mp/..PATH" ON true)`, "FROM query_table('\"/[.csv?t]mp/..PATH\"')",
 			"COMMIT; INSERT INTO t VALUES (2)", "SELECT 1; SELECT 2", "COMMIT", "BEGIN", "EXPLAIN ANALYZE COMMIT",
 			"SET GLOBAL TimeZone = 'Asia/Tokyo'", "EXPLAIN ANALYZE SET GLOBAL TimeZone = 'Asia/Tokyo'", "RESET TimeZone", "SET VARIABLE x = 1", "USE system",
 			"DETACH cloud", "ATTACH ':memory:' AS m", "ALTER DATABASE cloud SET ALIAS TO x", "EXPORT DATABASE 'x'", "IMPORT DATABASE 'x'", "PRAGMA import_database('x')",
@@ -112,7 +117,7 @@ func TestNoStatementReachesFilesOrSharedState(t *testing.T) {
 	// These are left for DuckDB to refuse.
 	for _, sql := range []string{
 		"CREATE TABLE x AS " + copyTo, "WITH w AS (SET GLOBAL TimeZone = 'Asia/Tokyo') SELECT 1", "WITH w AS (DETACH cloud) SELECT 1", "WITH w AS (COMMIT) SELECT 1",
-		"CREATE TABLE x AS EXPLAIN ANALYZE " + copyTo, "FROM 'PATH'", "FROM 'PATH.csv'", "CREATE MACRO memory.main.m() AS 1", "CREATE MACRO system.main.m() AS 1",
+		"CREATE TABLE x AS EXPLAIN ANALYZE " + copyTo, "CREATE MACRO memory.main.m() AS 1", "CREATE MACRO system.main.m() AS 1",
 		"DROP FUNCTION system.main.typeof", "SELECT 1 \x00", "SELECT " + strings.Repeat("(", 100000) + "1" + strings.Repeat(")", 100000),
 		"SELECT 1" + strings.Repeat("+1", 100000), "SELECT " + strings.Repeat("- ", 100000) + "1", "SELECT NULL::INT" + strings.Repeat("[]", 100000),
 	} {

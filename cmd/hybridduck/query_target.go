@@ -21,12 +21,6 @@ type target struct {
 func targetFlags(flags *flag.FlagSet) *target {
 	t := &target{}
 	// The values are checked later, because the flag package would print a bad one, token and all.
-	collect := func(into *[]string) func(string) error {
-		return func(value string) error {
-			*into = append(*into, value)
-			return nil
-		}
-	}
 	flags.StringVar(&t.dsn, "db", "", "the local database and options, as a `DSN` (default: in memory)")
 	flags.Func("url-file", "a `file` that holds a site's URL; repeat it for more sites", collect(&t.urlFiles))
 	flags.Func("remote", "a site's `URL`, quic://[TOKEN@]HOST:PORT; repeat it for more sites", collect(&t.urls))

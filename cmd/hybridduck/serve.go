@@ -30,6 +30,14 @@ func stateFlag(flags *flag.FlagSet) *string {
 	return flags.String("state", filepath.Join(dir, "hybridduck"), "the `folder` of the server's key and tokens")
 }
 
+// collect gathers the values of a flag that may be repeated.
+func collect(into *[]string) func(string) error {
+	return func(value string) error {
+		*into = append(*into, value)
+		return nil
+	}
+}
+
 func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 	var config server.Config
 	var level slog.Level
@@ -40,6 +48,7 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 	certFile := flags.String("cert", "", "a PEM certificate chain `file` to present in place of the server's own key")
 	keyFile := flags.String("key", "", "the PEM key `file` for --cert")
 	httpAddr := flags.String("http", "", "an `address` for /healthz and /metrics")
+	flags.Func("allow-dir", "a `folder` whose files views and site_query may read; repeat it for more", collect(&config.AllowDirs))
 	grace := flags.Duration("shutdown-time", 10*time.Second, "how long open work may go on after SIGTERM")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	flags.IntVar(&config.Limits.Connections, "max-connections", 0, "the most clients (default 1024)")
@@ -65,6 +74,7 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 			}
 			defer engine.Close()
 			database = server.Database{Name: name, Engine: engine}
+			config.PrivateFiles = append(config.PrivateFiles, engine.SecretFiles()...)
 		}
 		config.Databases = append(config.Databases, database)
 	}
@@ -73,11 +83,12 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("--cert and --key: %w", err)
 		}
-		config.Certificate = &certificate
+		config.Certificate, config.PrivateFiles = &certificate, append(config.PrivateFiles, *keyFile)
 	}
 	if *urlFile == "" {
 		*urlFile = filepath.Join(*state, "url")
 	}
+	config.PrivateFiles = append(config.PrivateFiles, *urlFile)
 	config.StateDir, config.Logger = *state, slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
 	s, err := server.Start(config)
 	if err != nil {

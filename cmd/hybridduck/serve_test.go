@@ -69,14 +69,14 @@ func TestServeTokenAndBackup(t *testing.T) {
 	require.NoError(t, writeTo(ctx, session, "CREATE VIEW v AS FROM t"))
 	require.Error(t, writeTo(ctx, session, "SELECT s::INT FROM t"))
 
-	status, token := runCommand(t, "token", "create", "reports", "--read-only", "--expires=1h", state)
+	status, token := runCommand(t, "token", "create", "reports", "--read-only", "--expires=1h", "--database=cloud", "--database=later", state)
 	require.Zero(t, status, token)
 	reader := remote.NewClient(remote.Config{Addr: config.Addr, Token: token})
 	defer reader.Close()
 	require.ErrorContains(t, writeTo(ctx, reader.NewSession(), "DELETE FROM t"), "read-only")
 	require.ErrorContains(t, reader.Backup(ctx, "cloud", io.Discard), "read-write")
 	_, list := runCommand(t, "token", "list", state)
-	require.Regexp(t, `owner +read-write +never\nreports +read-only +\d`, list)
+	require.Regexp(t, `owner +read-write +never +\*\nreports +read-only +\d\S+ +cloud,later`, list)
 	stored, err := os.ReadFile(filepath.Join(dir, "state", "tokens", "reports.json"))
 	require.NoError(t, err)
 	require.NotContains(t, string(stored), token[:20])
@@ -110,7 +110,7 @@ func TestServeTokenAndBackup(t *testing.T) {
 }
 
 func TestBadCommandLines(t *testing.T) {
-	state := "--state=" + t.TempDir()
+	state, files := "--state="+t.TempDir(), t.TempDir()
 	for want, args := range map[string][]string{
 		"Usage: hybridduck COMMAND": {"nothing"},
 		"Usage: hybridduck serve":   {"serve"},
@@ -118,6 +118,8 @@ func TestBadCommandLines(t *testing.T) {
 		"is not NAME=PATH":          {"serve", state, "file.duckdb"},
 		"a name other than memory":  {"serve", state, "memory=:memory:"},
 		"already exists":            {"serve", state, "a=:memory:", "A=:memory:"},
+		"holds the private file":    {"serve", state, "--allow-dir", files, "--url-file", filepath.Join(files, "url"), "a=:memory:"},
+		"cannot be empty":           {"token", state, "create", "x", "--database="},
 		"a token's name":            {"token", state, "create", "../x"},
 		"no token of that name":     {"token", state, "revoke", "../key"},
 	} {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -15,7 +16,9 @@ import (
 func token(_ context.Context, args []string, stdout, stderr io.Writer) error {
 	flags := newFlags("token [flags] create NAME | list | revoke NAME", stderr)
 	dir := stateFlag(flags)
-	readOnly := flags.Bool("read-only", false, "create: the token cannot write")
+	var grant server.Grant
+	flags.BoolVar(&grant.ReadOnly, "read-only", false, "create: the token cannot write")
+	flags.Func("database", "create: the token sees only the database of this `name`; repeat it for more (default: all)", collect(&grant.Databases))
 	life := flags.Duration("expires", 0, "create: how long the token works (default: for ever)")
 	noPin := flags.Bool("no-pin", false, "create: for a server that runs with --cert")
 	operands, err := parseFlags(flags, args, 1, 2)
@@ -40,8 +43,7 @@ func token(_ context.Context, args []string, stdout, stderr io.Writer) error {
 	case "revoke":
 		return state.RevokeToken(name)
 	}
-	grant := server.Grant{Name: name, ReadOnly: *readOnly}
-	if *life < 0 {
+	if grant.Name = name; *life < 0 {
 		return errors.New("--expires cannot be negative")
 	} else if *life > 0 {
 		grant.Expires = time.Now().Add(*life).UTC()
@@ -60,16 +62,19 @@ func token(_ context.Context, args []string, stdout, stderr io.Writer) error {
 func listTokens(state *server.State, stdout io.Writer) error {
 	grants, err := state.Grants()
 	table := tabwriter.NewWriter(stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tACCESS\tEXPIRES")
+	fmt.Fprintln(table, "NAME\tACCESS\tEXPIRES\tDATABASES")
 	for _, g := range grants {
-		access, expires := "read-write", "never"
+		access, expires, databases := "read-write", "never", "*"
 		if g.ReadOnly {
 			access = "read-only"
 		}
 		if !g.Expires.IsZero() {
 			expires = g.Expires.Format(time.RFC3339)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", g.Name, access, expires)
+		if g.Databases != nil {
+			databases = strings.Join(g.Databases, ",")
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.Name, access, expires, databases)
 	}
 	return errors.Join(err, table.Flush())
 }

@@ -8,8 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/protocol"
@@ -25,8 +23,10 @@ func (r *request) backup(f protocol.Frame) (size int64, err error) {
 	switch {
 	case r.grant.ReadOnly: // It fills the server's disk for a while.
 		return 0, refusal("a backup needs a read-write token")
-	case !slices.ContainsFunc(e.names, func(name string) bool { return strings.EqualFold(name, m.Database) }):
+	case !r.scope.has(m.Database):
 		return 0, fmt.Errorf("there is no database named %.100q", m.Database)
+	case e.foreign.named(m.Database) != nil:
+		return 0, fmt.Errorf("the tables of %.100q are another engine's, so it has nothing to back up", m.Database)
 	case !e.backingUp.TryLock():
 		return 0, unavailable("another backup is running")
 	}
@@ -61,7 +61,7 @@ func (r *request) backup(f protocol.Frame) (size int64, err error) {
 
 // copyDatabase writes a whole DuckDB file at path, which must be in the temporary folder.
 func (e *engine) copyDatabase(ctx context.Context, database, path string) error {
-	w, err := e.acquire()
+	w, err := e.acquire(e.whole)
 	if err != nil {
 		return err
 	}

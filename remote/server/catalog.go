@@ -45,10 +45,10 @@ func (r *catalogReader) each(columns, from string, f func(*schemaEntry, []driver
 }
 
 // loadCatalog describes the named databases, in that order, as conn sees them. It binds no view that g denies.
-func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard, macros bool) (*remote.Catalog, error) {
+func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard, definitions []*definition) (*remote.Catalog, error) {
 	r := &catalogReader{ctx: ctx, conn: conn, schemas: map[int64]*schemaEntry{}}
 	byDatabase := map[string][]*schemaEntry{}
-	for _, row := range r.rows("SELECT oid, database_name, schema_name FROM system.main.duckdb_schemas() WHERE parent_schema IS NULL AND list_contains(?, database_name)", names) {
+	for _, row := range r.rows("SELECT oid, database_name, schema_name FROM system.main.duckdb_schemas() WHERE parent_schema IS NULL AND system.main.list_contains(?, database_name)", names) {
 		s := &schemaEntry{remote.Schema{Name: row[2].(string)}, row[1].(string)}
 		r.schemas[row[0].(int64)], byDatabase[s.database] = s, append(byDatabase[s.database], s)
 	}
@@ -65,8 +65,16 @@ func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard,
 			s.Types = append(s.Types, remote.UserType{Name: name, Type: row[0].(string)})
 		}
 	})
-	if macros {
-		r.readMacros()
+	for _, d := range definitions {
+		if !d.isMacro() {
+			continue
+		}
+		macro := remote.Macro{Name: d.label, Table: d.kind == kindTableMacro}
+		for _, s := range byDatabase[d.database] {
+			if s.Name == d.schema && !slices.Contains(s.Macros, macro) {
+				s.Macros = append(s.Macros, macro)
+			}
+		}
 	}
 	catalog := &remote.Catalog{}
 	for _, name := range names {
@@ -83,24 +91,6 @@ func loadCatalog(ctx context.Context, conn *duck.Conn, names []string, g *guard,
 func (e *engine) noteDDL(sql string) {
 	if sqltext.Lex(sql).Mentions("macro", "function") {
 		e.noMacros.Store(false)
-	}
-}
-
-func hasMacros(catalog *remote.Catalog) bool {
-	return slices.ContainsFunc(catalog.Databases, func(db remote.Database) bool {
-		return slices.ContainsFunc(db.Schemas, func(s remote.Schema) bool { return len(s.Macros) > 0 })
-	})
-}
-
-func (r *catalogReader) readMacros() {
-	const list = `SELECT DISTINCT database_name, schema_name, function_name, function_type = 'table_macro'
-		FROM system.main.duckdb_functions() WHERE NOT internal`
-	for _, row := range r.rows(list) {
-		for _, s := range r.schemas {
-			if s.database == row[0] && s.Name == row[1] {
-				s.Macros = append(s.Macros, remote.Macro{Name: row[2].(string), Table: row[3].(bool)})
-			}
-		}
 	}
 }
 
@@ -125,7 +115,7 @@ func (r *catalogReader) readTables(g *guard) {
 		name := row[1].(string)
 		var details []sqltext.Column
 		binds := true
-		if !g.views[sqltext.Fold(name)] {
+		if !g.views[fold(name)] && g.folders.check(g.reading[fold(name)]) == nil {
 			details, binds = r.bindView(s.qualify(name))
 		}
 		add(s, row[0], remote.Table{Name: name, View: true}, details, binds)

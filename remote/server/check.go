@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -63,17 +62,21 @@ func (g *guard) check(ctx context.Context, conn *duck.Conn, sql string) (verdict
 		return verdict{}, duck.NewError("Parser Error: the statement holds a NUL or invalid UTF-8")
 	}
 	s := g.scan(sql)
-	v := verdict{class: plainKinds[s.first]}
+	v, in := verdict{class: plainKinds[s.first]}, g.inspect(ctx, conn)
 	if v.class == 0 || s.suspicious || strings.Contains(strings.TrimRight(sql, "; \t\r\n"), ";") {
 		tokens, err := tokenize(ctx, conn, sql)
 		if err != nil {
 			return v, err
 		}
-		if v.class, err = g.checkTokens(ctx, conn, tokens, 0); err != nil {
+		if v.class, err = in.statement(tokens); err != nil {
+			return v, err
+		}
+		if err := g.folders.check(in.paths); err != nil {
 			return v, err
 		}
 	}
-	v.marks = v.class == classDDL || s.pivots || s.seeds
+	// A reader binds the files that it finds, and can keep rejected rows in temporary tables.
+	v.marks = v.class == classDDL || s.pivots || s.seeds || len(in.paths) > 0
 	v.reusable = !v.marks && !s.inputs && plainKinds[s.first] != 0
 	return v, nil
 }
@@ -97,111 +100,80 @@ func nestsTooDeep(sql string) bool {
 	return false
 }
 
-// A token is one of DuckDB's, without comments.
-type token struct {
-	text string // folded
-	raw  string
-}
-
-// name returns what the token names, as an identifier or as a simple string.
-func (t token) name() string {
-	if q := t.text[:min(1, len(t.text))]; len(t.text) >= 2 && (q == `"` || q == "'") {
-		return strings.ReplaceAll(t.text[1:len(t.text)-1], q+q, q)
-	}
-	return t.text
-}
-
-type tokens []token
-
-// at returns an empty token outside the statement.
-func (ts tokens) at(i int) token {
-	if i < 0 || i >= len(ts) {
-		return token{}
-	}
-	return ts[i]
-}
-
-func tokenize(ctx context.Context, conn *duck.Conn, sql string) (tokens, error) {
-	rows, err := conn.Values(ctx, "SELECT * FROM system.main.sql_tokenize(?)", sql)
-	if err != nil {
-		return nil, err
-	}
-	var ts tokens
-	for _, row := range rows {
-		kind, _ := row[1].(string)
-		raw, _ := row[2].(string)
-		if kind == "COMMENT" || raw == "" {
-			continue
-		}
-		// The parser turns these into blanks first, and so would see other tokens.
-		if raw[0] != '\'' && raw[0] != '"' && strings.ContainsFunc(raw, isUnicodeSpace) {
-			return nil, refusal("it has a Unicode space outside quotes")
-		}
-		ts = append(ts, token{fold(raw), raw})
-	}
-	for len(ts) > 0 && ts[len(ts)-1].text == ";" {
-		ts = ts[:len(ts)-1]
-	}
-	return ts, nil
-}
-
-func isUnicodeSpace(r rune) bool {
-	return r >= utf8.RuneSelf && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r))
-}
-
-func (g *guard) checkTokens(ctx context.Context, conn *duck.Conn, ts tokens, depth int) (class, error) {
+// statement checks a whole statement, or the text of a call of query.
+func (in *inspection) statement(ts tokens) (class, error) {
 	for _, t := range ts {
 		if t.text == ";" {
 			return 0, refusal("a step must be one statement")
 		}
 	}
-	c, err := g.classify(ts)
-	if err != nil || ts.at(0).text == "drop" { // Dropping a denied view is the way to be rid of it.
-		return c, err
+	c, body, object, err := classify(ts)
+	if err != nil {
+		return 0, err
 	}
-	return c, g.checkNames(ctx, conn, ts, depth)
+	if err := in.declarations(c, body, object); err != nil {
+		return 0, err
+	}
+	if ts.at(0).text == "drop" && in.fence == nil { // Dropping a denied view is the way to be rid of it.
+		return c, nil
+	}
+	return c, in.names(ts)
 }
 
-// classify allows kinds of statement by list.
-func (g *guard) classify(ts tokens) (class, error) {
+// classify allows kinds of statement by list. It returns what follows EXPLAIN, and the kind of object of DDL.
+func classify(ts tokens) (c class, body tokens, object string, err error) {
 	if ts.at(0).text == "explain" {
 		ts = explained(ts[1:])
 	}
 	for ts.at(0).text == "(" {
 		ts = ts[1:]
 	}
-	first, second := ts.at(0).text, ts.at(1)
+	first, second := ts.at(0).text, ts.at(1).text
 	switch first {
 	case "create", "drop", "alter":
-		for objectModifiers[ts.at(1).text] {
-			ts = ts[1:]
+		at := 1
+		for objectModifiers[ts.at(at).text] {
+			at++
 		}
-		if objectKinds[ts.at(1).text] {
-			return classDDL, nil
+		if object = ts.at(at).text; objectKinds[object] {
+			return classDDL, ts, object, nil
 		}
-		first += " " + ts.at(1).text
+		first += " " + object
 	case "pragma":
-		if allowedPragmas[second.text] {
-			return classRead, nil
+		if allowedPragmas[second] {
+			return classRead, ts, "", nil
 		}
-		first += " " + second.text
+		first += " " + second
 	case "show", "describe", "desc":
-		if name := second.name(); first != "show" || !g.settings[name] || readableSettings[name] {
-			return classRead, nil
-		}
-		first += " of the server's settings"
+		return classRead, ts, "", nil
 	case "update":
-		if second.text != "extensions" || len(ts) > 2 && ts[2].text != "(" {
-			return classWrite, nil
+		if second == "extensions" && (len(ts) == 2 || ts[2].text == "(") {
+			first += " extensions"
 		}
-		first += " extensions"
 	case "":
-		return 0, duck.NewError("Parser Error: the statement is empty")
+		return 0, nil, "", duck.NewError("Parser Error: the statement is empty")
 	}
 	if c := plainKinds[first]; c != 0 {
-		return c, nil
+		return c, ts, "", nil
 	}
-	return 0, refusal("%.60s is not allowed", strings.ToUpper(first))
+	return 0, nil, "", refusal("%.60s is not allowed", strings.ToUpper(first))
+}
+
+// declarations refuses a statement that would change what the other checks take a name to mean.
+func (in *inspection) declarations(c class, body tokens, object string) error {
+	declared := true // up to a macro's parameters
+	for _, t := range body {
+		switch declared = declared && t.text != "("; {
+		case declared && t.name == listFunction && (object == "macro" || object == "function") && (in.fence != nil || in.folders.open()):
+			return refusal("a macro cannot be named %s", listFunction)
+		case in.fence == nil:
+		case c == classDDL && isListing(t.name):
+			return refusal("a token for some databases cannot use %s in DDL", t.name)
+		case in.fence.others[t.name] && (object == "schema" || body[0].text == "checkpoint"):
+			return errOutside(t.name)
+		}
+	}
+	return nil
 }
 
 // explained skips the options of EXPLAIN.
@@ -232,55 +204,3 @@ func explained(ts tokens) tokens {
 }
 
 var queryContinuations = set("union except intersect order limit offset fetch")
-
-// checkNames refuses denied calls and views, and statements nested in a CTE that are not plain.
-func (g *guard) checkNames(ctx context.Context, conn *duck.Conn, ts tokens, depth int) error {
-	for i, t := range ts {
-		name, before := t.name(), ts.at(i-1).text
-		switch {
-		case t.text == "copy" || t.text == "explain":
-			if opens := ts.at(i - 2).text; before == "(" && (opens == "as" || opens == "materialized") {
-				return refusal("%s is not allowed", strings.ToUpper(t.text))
-			}
-		case g.functions[name] && ts.at(i+1).text == "(" && !ts.namesTable(i):
-			if err := g.checkCall(ctx, conn, name, ts[i+2:], depth); err != nil {
-				return err
-			}
-		}
-		if g.views[name] {
-			return refusal("%.60q reaches the server's files or state", name)
-		}
-	}
-	return nil
-}
-
-// namesTable reports whether the name at i is a table's, so that a parenthesis after it lists columns.
-func (ts tokens) namesTable(i int) bool {
-	for ts.at(i-1).text == "." {
-		i -= 2
-	}
-	return beforeTableName[ts.at(i-1).text]
-}
-
-var beforeTableName = set("table into references exists")
-
-// checkCall lets through the few denied functions that are harmless with a constant argument.
-func (g *guard) checkCall(ctx context.Context, conn *duck.Conn, name string, args tokens, depth int) error {
-	arg := args.at(0)
-	constant := len(arg.raw) >= 2 && arg.raw[0] == '\'' && args.at(1).text == ")"
-	if constant && name == "current_setting" && readableSettings[arg.name()] {
-		return nil
-	}
-	if !constant || name != "query" && name != "query_table" || depth == maxQueryDepth {
-		return refusal("%.60s() is not allowed here", name)
-	}
-	inner, err := tokenize(ctx, conn, strings.ReplaceAll(arg.raw[1:len(arg.raw)-1], "''", "'"))
-	if err != nil {
-		return err
-	}
-	if name == "query_table" {
-		return g.checkNames(ctx, conn, inner, depth+1)
-	}
-	_, err = g.checkTokens(ctx, conn, inner, depth+1)
-	return err
-}

@@ -38,9 +38,10 @@ type client struct {
 // A peer is a client while it is connected.
 type peer struct {
 	*client
-	conn transport.Conn
-	name string // of its token
-	up   protocol.Meter
+	conn  transport.Conn
+	name  string // of its token
+	scope *scope
+	up    protocol.Meter
 
 	mu  sync.Mutex
 	txs map[uint64]*userTx
@@ -123,11 +124,14 @@ func (p *peer) hello(r *request, f protocol.Frame) error {
 		return err
 	}
 	p.name = grant.Name
+	if p.scope, err = s.engine.scopeOf(grant.Databases); err != nil {
+		return err
+	}
 	if err := s.enter(p.client); err != nil {
 		return err
 	}
-	r.add(protocol.KindWelcome, 0, &protocol.Welcome{Boot: s.boot, Conn: p.id})
-	r.addCatalog(s.engine.catalog())
+	r.add(protocol.KindWelcome, 0, &protocol.Welcome{Boot: p.scope.boot, Conn: p.id})
+	r.addCatalog(s.engine.catalog(p.scope))
 	r.add(protocol.KindEnd, 0, &protocol.End{})
 	return nil
 }
@@ -199,9 +203,8 @@ func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 	case protocol.KindProbe:
 		err = r.probe()
 	case protocol.KindRefresh:
-		var catalog *published
-		if catalog, err = p.server.engine.refresh(r.stream.Context()); err == nil {
-			r.addCatalog(catalog)
+		if err = p.server.engine.refresh(r.stream.Context()); err == nil {
+			r.addCatalog(p.server.engine.catalog(p.scope))
 		}
 	case protocol.KindEndTx:
 		err = r.endTx(f)

@@ -69,9 +69,14 @@ func (f *foreignSet) close() {
 
 func (f *foreignSet) connect(w *worker) (err error) {
 	if f != nil {
-		w.foreign, err = foreign.NewSession(w.Conn, f.databases)
+		w.foreign, err = foreign.NewSession(w.Conn, f.within(w.scope))
 	}
 	return err
+}
+
+// within returns a scope's databases. Its workers know of no others.
+func (f *foreignSet) within(s *scope) []*foreign.Database {
+	return slices.DeleteFunc(slices.Clone(f.databases), func(d *foreign.Database) bool { return !s.has(d.Name) })
 }
 
 // amend shows the views that stand for the engines' tables as tables, so that clients ask for their statistics.
@@ -146,10 +151,10 @@ func (e *engine) attachForeign(ctx context.Context, d *foreign.Database) error {
 		return err
 	}
 	adopt()
-	if unused, e.foreign.files[d] = e.foreign.files[d], path; e.current == nil {
+	if unused, e.foreign.files[d] = e.foreign.files[d], path; e.latest == nil {
 		return nil
 	}
-	return e.publish(ctx, false)
+	return e.publish(ctx)
 }
 
 // prepareForeign is worker.prepare for a server with other engines. A statement that reads their tables is
@@ -209,7 +214,7 @@ func (st *statement) foreignFailure(q *protocol.Query, err error) error {
 		return err
 	}
 	_ = e.listForeign(st.ctx, listingPause) // An engine that is down keeps its tables.
-	if now, planned := e.catalog(), st.header.CatalogVersion; st.own != nil && q.Last && planned != 0 && planned != now.version {
+	if now, planned := e.catalog(st.scope), st.header.CatalogVersion; st.own != nil && q.Last && planned != 0 && planned != now.version {
 		st.addCatalog(now)
 		return &protocol.Error{Code: protocol.CodeStale}
 	}
@@ -219,7 +224,7 @@ func (st *statement) foreignFailure(q *protocol.Query, err error) error {
 // namesForeign errs towards yes.
 func (st *statement) namesForeign(q *protocol.Query) bool {
 	text := fold(q.SQL + st.header.SearchPath)
-	return slices.ContainsFunc(st.server.engine.foreign.databases, func(d *foreign.Database) bool { return strings.Contains(text, fold(d.Name)) })
+	return slices.ContainsFunc(st.server.engine.foreign.within(st.scope), func(d *foreign.Database) bool { return strings.Contains(text, fold(d.Name)) })
 }
 
 // lacksRowid is true of a client's request for a sample, and of the first step of a mixed UPDATE or DELETE.
@@ -255,7 +260,7 @@ func (st *statement) planForeign(t *transaction, q *protocol.Query) (string, err
 		return "", foreign.ErrDeclined
 	}
 	e := t.engine
-	side, err := e.acquire()
+	side, err := e.acquire(st.scope)
 	if err != nil {
 		return "", err
 	}
@@ -276,7 +281,7 @@ func (st *statement) planForeign(t *transaction, q *protocol.Query) (string, err
 	if err != nil {
 		return "", err
 	}
-	if e.catalog().version != t.catalog.version { // A name may mean something else to this transaction.
+	if e.catalog(st.scope).version != t.catalog.version { // A name may mean something else to this transaction.
 		return "", foreign.ErrDeclined
 	}
 	sql, err := plan.Start()

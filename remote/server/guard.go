@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"iter"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -31,90 +32,111 @@ var (
 		tpch_queries tpch_answers tpcds_queries tpcds_answers`)
 	// deniedScalars write the server's log, or bind text that the guard has not seen.
 	deniedScalars = set("write_log json_serialize_plan")
-	// builtinExceptions call query_table, on a name that can only lead to tables and checked views.
-	builtinExceptions = set("histogram histogram_values")
 	// readableSettings are the client's own.
 	readableSettings = set(strings.Join(protocol.Settings, " ") + " search_path schema")
 )
 
 // A guard decides which statements may run. It works on names, before DuckDB binds anything, because
-// binding read_csv already opens the file. What a client creates has passed the guard; views and macros
-// that came with a file have not, so those that reach a denied name are denied too. It is immutable.
+// binding read_csv already opens the file. What a client creates has passed a guard, but perhaps a laxer one,
+// and what came with a file has passed none. So a definition that reaches a denied name is denied too.
+// A guard is immutable.
 type guard struct {
+	folders  *folders
+	fence    *fence // nil for a token that has every database
+	settings map[string]bool
+
 	functions map[string]bool // may not be called
 	views     map[string]bool // may not be named
-	settings  map[string]bool
+	rules     map[string]rule // for the functions whose arguments decide
+	// reading holds the paths that each view or macro reads.
+	reading map[string][]string
+
 	// triggers are the words whose presence in a text calls for a closer look.
 	triggers map[string]bool
-	// alwaysLook is set when a denied name holds no word.
-	alwaysLook     bool
-	hasUserObjects bool
+	// alwaysLook is set when a watched name holds no word.
+	alwaysLook bool
 }
 
-// A definition is a view, a macro, or a table that has a trigger.
-type definition struct {
-	name, sql     string
-	macro, system bool
-}
-
-func newGuard(ctx context.Context, conn *duck.Conn) (*guard, error) {
-	g := &guard{functions: map[string]bool{}, views: map[string]bool{}, settings: map[string]bool{}, triggers: set("copy explain extensions")}
+// newGuard judges the definitions that a token can see.
+func newGuard(conn *duck.Conn, b *builtins, definitions []*definition, folders *folders, fence *fence) *guard {
+	g := &guard{
+		folders: folders, fence: fence, settings: b.settings, functions: map[string]bool{}, views: map[string]bool{},
+		rules: map[string]rule{}, reading: map[string][]string{}, triggers: set("copy explain extensions show"),
+	}
+	g.addRules(commonRules)
+	if folders.open() {
+		g.addRules(readerRules)
+	}
+	for name := range b.tableFunctions {
+		if !allowedTableFunctions[name] && g.rules[name] == nil {
+			g.deny(g.functions, name)
+		}
+	}
 	for name := range deniedScalars {
 		g.deny(g.functions, name)
 	}
-	g.deny(g.functions, "current_setting")
-	rows, err := conn.Values(ctx, `
-		SELECT function_type, function_name, coalesce(macro_definition, ''), internal FROM system.main.duckdb_functions()
-		WHERE function_type IN ('table', 'macro', 'table_macro')
-		UNION SELECT 'view', view_name, coalesce(sql, ''), internal FROM system.main.duckdb_views()
-		UNION SELECT 'view', table_name, coalesce(sql, ''), false FROM system.main.duckdb_triggers()
-		UNION SELECT 'setting', name, '', true FROM system.main.duckdb_settings()`)
-	if err != nil {
-		return nil, err
+	for name := range folders.inWorkingDir {
+		g.watch(filepath.Ext(name))
 	}
-	var definitions []definition
-	for _, row := range rows {
-		kind, d := row[0].(string), definition{name: fold(row[1].(string)), sql: row[2].(string), system: row[3].(bool)}
-		switch d.macro = kind != "view"; {
-		case kind == "setting":
-			g.settings[d.name] = true
-		case kind == "table" && !allowedTableFunctions[d.name]:
-			g.deny(g.functions, d.name)
-		case kind != "table" && (!d.system || !builtinExceptions[d.name]):
-			definitions = append(definitions, d)
-		}
+	if fence != nil {
+		fence.restrict(g)
 	}
-	return g, g.denyReaching(ctx, conn, definitions)
+	definitions = slices.DeleteFunc(slices.Concat(b.definitions, definitions), func(d *definition) bool {
+		return d.builtin && tableRules[d.name] != nil || fence == nil && (d.kind == kindTable || d.kind == kindIndex)
+	})
+	// Once something is kept from a token, a name that is computed could lead to it.
+	if g.judge(conn, definitions) || fence != nil {
+		g.addRules(tableRules)
+		g.judge(conn, definitions)
+	}
+	return g
 }
 
-// denyReaching denies the definitions that use a denied name, directly or through each other.
-func (g *guard) denyReaching(ctx context.Context, conn *duck.Conn, definitions []definition) (err error) {
-	for before := -1; before != len(definitions) && err == nil; {
-		before = len(definitions)
-		definitions = slices.DeleteFunc(definitions, func(d definition) bool {
-			if !g.scan(d.sql).suspicious {
-				return false
+// judge denies the definitions that use a denied name, directly or through each other, and notes the paths
+// that the rest read. It reports whether it found either among those that users made.
+func (g *guard) judge(conn *duck.Conn, definitions []*definition) (found bool) {
+	for changed := true; changed; {
+		changed = false
+		for _, d := range definitions {
+			denied := g.views
+			if d.isMacro() {
+				denied = g.functions
 			}
-			tokens, tokenErr := tokenize(ctx, conn, d.sql)
-			if tokenErr != nil && ctx.Err() != nil {
-				err = tokenErr
+			if denied[d.name] || !g.scan(d.sql).suspicious {
+				continue
 			}
-			if tokenErr == nil && g.checkNames(ctx, conn, tokens, 0) == nil {
-				return false
+			in := g.inspect(context.Background(), conn)
+			in.stored, in.paths = true, slices.Clone(g.reading[d.name])
+			body, err := d.body(conn)
+			switch {
+			case err != nil || in.names(body) != nil:
+				g.deny(denied, d.name)
+			case len(in.paths) > len(g.reading[d.name]):
+				g.reading[d.name] = in.paths
+				g.watch(d.name)
+			default:
+				continue
 			}
-			if g.hasUserObjects = g.hasUserObjects || !d.system; d.macro {
-				g.deny(g.functions, d.name)
-			} else {
-				g.deny(g.views, d.name)
-			}
-			return true
-		})
+			changed, found = true, found || !d.builtin
+		}
 	}
-	return err
+	return found
+}
+
+func (g *guard) addRules(rules map[string]rule) {
+	for name, r := range rules {
+		g.rules[name] = r
+		g.watch(name)
+	}
 }
 
 func (g *guard) deny(names map[string]bool, name string) {
 	names[name] = true
+	g.watch(name)
+}
+
+// watch makes every text that could hold name suspicious.
+func (g *guard) watch(name string) {
 	for word := range words(name) {
 		g.triggers[word] = true
 		return
@@ -162,7 +184,8 @@ type survey struct {
 
 func (g *guard) scan(sql string) survey {
 	text := strings.TrimLeft(fold(sql), " \t\r\n(")
-	s := survey{suspicious: g.alwaysLook}
+	escapes := strings.Contains(text, `\`) && strings.Contains(text, "e'")
+	s := survey{suspicious: g.alwaysLook || escapes || mayNameFile(text)}
 	for word := range words(text) {
 		if s.first == "" && isWordByte(text[0]) {
 			s.first = word

@@ -36,7 +36,7 @@ func (st *statement) track(t *transaction, q *protocol.Query) protocol.Lineage {
 	}
 	r := t.reach(q.SQL)
 	if !t.readOnly {
-		maps.Copy(t.written, r.writes)
+		t.noteWrites(r, st.scope, st.header.SearchPath)
 	}
 	if st.user != nil || st.header.Write {
 		return protocol.Lineage{}
@@ -49,13 +49,30 @@ func (st *statement) track(t *transaction, q *protocol.Query) protocol.Lineage {
 	if all.volatile {
 		return protocol.Lineage{}
 	}
-	return protocol.Lineage{Boot: st.server.boot, Clock: t.clock, Tables: slices.Sorted(maps.Keys(all.reads)), Unversioned: all.unversioned}
+	return protocol.Lineage{Boot: st.scope.boot, Clock: t.clock, Tables: slices.Sorted(maps.Keys(all.reads)), Unversioned: all.unversioned}
+}
+
+// noteWrites places each written table in those databases that have its name and that the statement names or searches.
+func (t *transaction) noteWrites(r *reach, s *scope, searchPath string) {
+	for table := range r.writes {
+		if table == protocol.Everything {
+			t.written[table] = s.databases
+			continue
+		}
+		places, homes := t.written[table], t.catalog.names.tables[table]
+		for _, database := range homes {
+			if !slices.Contains(places, database) && (len(homes) == 1 || hasName(r.databases, database) || hasName(s.searched(searchPath), database)) {
+				places = append(places, database)
+			}
+		}
+		t.written[table] = places
+	}
 }
 
 // unchanged reports whether the client's copy of a result is what this statement's snapshot would give.
 func (st *statement) unchanged(known *protocol.Lineage) bool {
-	return st.own != nil && !st.header.Write && known.Boot == st.server.boot && !known.Unversioned &&
-		st.server.engine.versions.same(known, st.own.clock)
+	return st.own != nil && !st.header.Write && known.Boot == st.scope.boot && !known.Unversioned &&
+		st.scope.versions.same(known, st.own.clock)
 }
 
 // runDeferred runs the kept queries that were put off, now that a query may need them.

@@ -1,8 +1,8 @@
 package server
 
 import (
-	"context"
-	"maps"
+	"slices"
+	"strings"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/foreign"
@@ -28,54 +28,45 @@ const unversionedFunction = foreign.TableFunction
 // A reach is all that a statement may touch. It errs towards more: a name counts wherever it stands.
 type reach struct {
 	reads, writes map[string]bool // tables, by folded name
+	databases     []string        // that it names
 	volatile      bool
 	unversioned   bool
 }
 
 // A nameGraph says what each name leads to under one catalog. It is immutable.
 type nameGraph struct {
-	tables   map[string]bool
-	volatile map[string]bool // functions
+	databases map[string]bool
+	tables    map[string][]string // the databases that have one of this name
+	volatile  map[string]bool     // functions
+	files     bool                // may be read
 	// These hold definitions: of views and tables with generated columns, of macros, and of tables' triggers.
 	views, macros, triggers map[string][]string
 }
 
-// loadNameGraph reads the definitions. Those of DuckDB's own come from earlier, if that is not nil.
-func loadNameGraph(ctx context.Context, conn *duck.Conn, catalog *remote.Catalog, earlier *published) (*nameGraph, error) {
-	g := &nameGraph{tables: map[string]bool{}, views: map[string][]string{}, triggers: map[string][]string{}}
+func newNameGraph(catalog *remote.Catalog, b *builtins, definitions []*definition, files bool) *nameGraph {
+	g := &nameGraph{
+		databases: map[string]bool{}, tables: map[string][]string{}, volatile: b.volatile, files: files,
+		views: map[string][]string{}, macros: map[string][]string{}, triggers: map[string][]string{},
+	}
 	for _, db := range catalog.Databases {
+		g.databases[fold(db.Name)] = true
 		for _, schema := range db.Schemas {
 			for _, table := range schema.Tables {
-				g.tables[fold(table.Name)] = true
+				g.tables[fold(table.Name)] = append(g.tables[fold(table.Name)], db.Name)
 			}
 		}
 	}
-	sql := `SELECT DISTINCT 'view', view_name, sql FROM system.main.duckdb_views()
-		UNION ALL SELECT 'view', table_name, sql FROM system.main.duckdb_tables() WHERE sql LIKE '%GENERATED ALWAYS%'
-		UNION ALL SELECT 'trigger', table_name, sql FROM system.main.duckdb_triggers()`
-	if earlier != nil && !hasMacros(catalog) { // The macros that have been dropped since only add caution.
-		g.volatile, g.macros = earlier.names.volatile, earlier.names.macros
-	} else {
-		g.volatile, g.macros = maps.Clone(unmarkedVolatiles), map[string][]string{}
-		sql += ` UNION SELECT if(macro_definition IS NULL, 'volatile', 'macro'), function_name, macro_definition
-			FROM system.main.duckdb_functions() WHERE macro_definition IS NOT NULL OR function_type = 'table' OR stability != 'CONSISTENT'`
-	}
-	rows, err := conn.Values(ctx, sql)
-	for _, row := range rows {
-		name := fold(row[1].(string))
-		definition, _ := row[2].(string)
-		switch row[0] {
-		case "view":
-			g.views[name] = append(g.views[name], definition)
-		case "trigger":
-			g.triggers[name] = append(g.triggers[name], definition)
-		case "macro":
-			g.macros[name] = append(g.macros[name], definition)
-		default:
-			g.volatile[name] = !pureTableFunctions[name] && !keyedFunctions[name]
+	for _, d := range slices.Concat(b.definitions, definitions) {
+		switch {
+		case d.isMacro():
+			g.macros[d.name] = append(g.macros[d.name], d.sql)
+		case d.kind == kindTrigger:
+			g.triggers[d.name] = append(g.triggers[d.name], d.sql)
+		case d.kind == kindView || d.kind == kindTable && strings.Contains(d.sql, "GENERATED ALWAYS"):
+			g.views[d.name] = append(g.views[d.name], d.sql)
 		}
 	}
-	return g, err
+	return g
 }
 
 // reach follows the names in sql through views, macros and triggers.
@@ -95,18 +86,23 @@ func (g *nameGraph) reach(sql string) *reach {
 // visit adds what one text names, and appends the definitions behind those names to pending.
 func (g *nameGraph) visit(r *reach, text string, pending []string) []string {
 	st := sqltext.Lex(text)
+	r.volatile = r.volatile || g.files && mayNameFile(fold(text))
 	for i, t := range st.Tokens {
 		if t.Kind != sqltext.Word && t.Kind != sqltext.Quoted && t.Kind != sqltext.String {
 			continue
 		}
 		name, called := sqltext.Fold(t.Value), st.At(i+1).Is("(")
-		if g.tables[name] && !r.reads[name] {
+		if g.databases[name] && !slices.Contains(r.databases, name) {
+			r.databases = append(r.databases, name)
+		}
+		isTable := g.tables[name] != nil
+		if isTable && !r.reads[name] {
 			r.reads[name] = true
 			pending = append(pending, g.views[name]...)
-		} else if !g.tables[name] && !called && t.Kind != sqltext.String {
+		} else if !isTable && !called && t.Kind != sqltext.String {
 			pending = append(pending, g.views[name]...) // One of DuckDB's own.
 		}
-		if g.tables[name] && !r.writes[name] && isWriteTarget(st, i) {
+		if isTable && !r.writes[name] && isWriteTarget(st, i) {
 			r.writes[name] = true
 			pending = append(pending, g.triggers[name]...)
 		}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -31,6 +30,10 @@ type Config struct {
 	StateDir string
 	// Databases are served under their names. The first is the default.
 	Databases []Database
+	// AllowDirs are folders whose files statements may read, and never write. Start refuses one that holds
+	// a database, the state, the temporary or the working folder, or one of PrivateFiles.
+	AllowDirs    []string
+	PrivateFiles []string
 	// Certificate, if set, is presented in place of the server's own key, and Token carries no pin.
 	Certificate *tls.Certificate
 	Limits      Limits
@@ -69,7 +72,6 @@ type Server struct {
 	token     protocol.Token
 	engine    *engine
 	listener  *transport.Listener
-	boot      uint64
 	held      *protocol.Held[heldKey, *duck.Relation]
 	logins    loginLimiter
 	metrics   metrics
@@ -87,7 +89,7 @@ type Server struct {
 
 // Start returns a server that is accepting connections.
 func Start(config Config) (*Server, error) {
-	s := &Server{limits: config.Limits, log: config.Logger, boot: rand.Uint64() | 1, failed: make(chan error, 1), clients: map[uint64]*client{}}
+	s := &Server{limits: config.Limits, log: config.Logger, failed: make(chan error, 1), clients: map[uint64]*client{}}
 	s.held = protocol.NewHeld[heldKey, *duck.Relation](heldUploadBytes)
 	s.limits.Connections = cmp.Or(s.limits.Connections, 1024)
 	s.limits.Statements = cmp.Or(s.limits.Statements, 1024)
@@ -99,7 +101,10 @@ func Start(config Config) (*Server, error) {
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
-	var err error
+	folders, err := newFolders(&config)
+	if err != nil {
+		return nil, err
+	}
 	if s.state, err = OpenState(config.StateDir); err != nil {
 		return nil, err
 	}
@@ -110,7 +115,7 @@ func Start(config Config) (*Server, error) {
 	if config.Certificate != nil {
 		certificate, s.token.Pin = *config.Certificate, ""
 	}
-	if s.engine, err = openEngine(config.Databases, s.limits); err != nil {
+	if s.engine, err = openEngine(config.Databases, s.limits, folders); err != nil {
 		return nil, err
 	}
 	tlsConfig := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS13}
@@ -140,7 +145,7 @@ func (s *Server) URL() string {
 // State returns the server's key and tokens.
 func (s *Server) State() *State { return s.state }
 
-// Exec runs the embedding program's own SQL, unchecked but with no access to files, and publishes the
+// Exec runs the embedding program's own SQL, unchecked but with no files beyond AllowDirs, and publishes the
 // catalog that results. Clients' statements wait to start meanwhile.
 func (s *Server) Exec(ctx context.Context, script string) error { return s.engine.exec(ctx, script) }
 

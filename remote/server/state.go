@@ -18,7 +18,7 @@ import (
 	"time"
 )
 
-const stateVersion = 1
+const stateVersion = 2
 
 // A State is a server's key and tokens. Several processes may use one directory at once.
 type State struct {
@@ -42,7 +42,7 @@ func OpenState(dir string) (*State, error) {
 	s := &State{dir: dir, tokens: map[string]storedToken{}}
 	key := storedKey{Version: stateVersion, Seed: []byte(rand.Text() + rand.Text())}
 	if dir != "" {
-		if err := os.MkdirAll(s.tokenDir(), 0o700); err != nil {
+		if err := os.MkdirAll(tokenDir(dir), 0o700); err != nil {
 			return nil, err
 		}
 		path := filepath.Join(dir, "key.json")

@@ -80,7 +80,7 @@ func (st *statement) run() (err error) {
 	case st.server.draining.Load():
 		return errShuttingDown
 	default:
-		if st.own, err = st.server.engine.begin(!h.Write || st.grant.ReadOnly); err != nil {
+		if st.own, err = st.server.engine.begin(st.scope, !h.Write || st.grant.ReadOnly); err != nil {
 			return err
 		}
 		defer st.own.rollback()

@@ -28,9 +28,11 @@ const (
 
 // A Grant is what a token allows.
 type Grant struct {
-	Name     string    `json:"name"`
-	ReadOnly bool      `json:"read_only,omitempty"`
-	Expires  time.Time `json:"expires,omitzero"` // zero means never
+	Name     string `json:"name"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+	// Databases, unless nil, are the only ones that the token sees or reaches.
+	Databases []string  `json:"databases,omitzero"`
+	Expires   time.Time `json:"expires,omitzero"` // zero means never
 }
 
 // storedToken is the file tokens/NAME.json.
@@ -44,9 +46,9 @@ type storedToken struct {
 
 var tokenName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 
-func (s *State) tokenDir() string { return filepath.Join(s.dir, "tokens") }
+func tokenDir(state string) string { return filepath.Join(state, "tokens") }
 
-func (s *State) tokenPath(name string) string { return filepath.Join(s.tokenDir(), name+".json") }
+func (s *State) tokenPath(name string) string { return filepath.Join(tokenDir(s.dir), name+".json") }
 
 func (s *State) pinned(secret []byte) protocol.Token {
 	return protocol.Token{Secret: base64.RawURLEncoding.EncodeToString(secret[:24]), Pin: protocol.Pin(s.certificate.Leaf)}
@@ -62,6 +64,10 @@ func (s *State) CreateToken(g Grant) (protocol.Token, error) {
 	if !tokenName.MatchString(g.Name) || g.Name == ownerName {
 		return protocol.Token{}, fmt.Errorf("a token's name is up to 64 lower-case letters, digits, dots, dashes and underscores, and not %q", ownerName)
 	}
+	if g.Databases != nil && (len(g.Databases) == 0 || slices.Contains(g.Databases, "")) {
+		return protocol.Token{}, errors.New("a token's list of databases, and their names, cannot be empty")
+	}
+	g.Databases = slices.Clone(g.Databases)
 	secret := s.derive(rand.Text())
 	token := s.pinned(secret[:])
 	s.mu.Lock()
@@ -143,7 +149,7 @@ func (s *State) load() error {
 		return nil
 	}
 	clear(s.tokens)
-	entries, err := os.ReadDir(s.tokenDir())
+	entries, err := os.ReadDir(tokenDir(s.dir))
 	for _, entry := range entries {
 		name, ok := strings.CutSuffix(entry.Name(), ".json")
 		if !ok {

@@ -14,14 +14,14 @@ type transaction struct {
 	catalog  *published // of the snapshot, with the transaction's own DDL
 	readOnly bool
 	ddl      bool
-	clock    uint64          // read before the snapshot was taken
-	written  map[string]bool // tables
+	clock    uint64 // read before the snapshot was taken
+	written  change
 	// suspect is set after an error, which may or may not have aborted the transaction.
 	suspect bool
 }
 
-func (e *engine) begin(readOnly bool) (*transaction, error) {
-	w, err := e.acquire()
+func (e *engine) begin(s *scope, readOnly bool) (*transaction, error) {
+	w, err := e.acquire(s)
 	if err != nil {
 		return nil, err
 	}
@@ -30,8 +30,15 @@ func (e *engine) begin(readOnly bool) (*transaction, error) {
 		sql = "BEGIN READ ONLY"
 	}
 	e.schema.RLock()
-	t := &transaction{engine: e, worker: w, catalog: e.current, readOnly: readOnly, clock: e.versions.now(), written: map[string]bool{}}
-	err = w.control(sql)
+	t := &transaction{engine: e, worker: w, catalog: e.catalogLocked(s), readOnly: readOnly, clock: s.versions.now(), written: change{}}
+	if w.shadows != t.catalog.shadows {
+		w.forget()
+		w.shadows = t.catalog.shadows
+		_, err = w.Run(context.Background(), w.shadows, nil, nil)
+	}
+	if err == nil {
+		err = w.control(sql)
+	}
 	e.schema.RUnlock()
 	if err != nil {
 		w.marked = true
@@ -75,10 +82,10 @@ func (t *transaction) commit() (*published, error) {
 	if !t.ddl {
 		return nil, nil
 	}
-	if err := e.publish(context.Background(), false); err != nil {
+	if err := e.publish(context.Background()); err != nil {
 		return nil, errors.Join(errCatalogLost, err)
 	}
-	return e.current, nil
+	return e.catalogLocked(w.scope), nil
 }
 
 // errCatalogLost means that DDL was committed and the catalog could not be read afterwards.

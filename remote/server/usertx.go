@@ -42,7 +42,7 @@ func (r *request) userTx(id protocol.Tx) (*userTx, error) {
 	case len(r.txs) >= 4*s.limits.Statements:
 		return nil, errTxLimit
 	}
-	t, err := s.engine.begin(id.ReadOnly || r.grant.ReadOnly)
+	t, err := s.engine.begin(r.scope, id.ReadOnly || r.grant.ReadOnly)
 	if err != nil {
 		return nil, err
 	}

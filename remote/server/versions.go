@@ -1,6 +1,7 @@
 package server
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -30,34 +31,31 @@ func (v *versions) now() uint64 {
 	return v.clock
 }
 
-// change runs commit, which may change the tables whether or not it succeeds.
-func (v *versions) change(tables map[string]bool, commit func()) (changes protocol.Changes) {
-	if len(tables) == 0 {
-		commit()
-		return nil
-	}
+// begin announces a commit that may change the tables.
+func (v *versions) begin(tables []string) {
 	v.mu.Lock()
-	for table := range tables {
+	defer v.mu.Unlock()
+	for _, table := range tables {
 		v.committing[table]++
 	}
-	v.mu.Unlock()
-	defer func() {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		if v.clock++; tables[protocol.Everything] {
-			clear(v.changed)
+}
+
+// end counts the commit, whether or not it succeeded.
+func (v *versions) end(tables []string) (changes protocol.Changes) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.clock++; slices.Contains(tables, protocol.Everything) {
+		clear(v.changed)
+	}
+	for _, table := range tables {
+		if v.committing[table]--; v.committing[table] == 0 {
+			delete(v.committing, table)
 		}
-		for table := range tables {
-			if v.committing[table]--; v.committing[table] == 0 {
-				delete(v.committing, table)
-			}
-			v.changed[table], changes = v.clock, append(changes, protocol.Change{Table: table, Clock: v.clock})
-		}
-		close(v.ticked)
-		v.ticked = make(chan struct{})
-	}()
-	commit()
-	return nil
+		v.changed[table], changes = v.clock, append(changes, protocol.Change{Table: table, Clock: v.clock})
+	}
+	close(v.ticked)
+	v.ticked = make(chan struct{})
+	return changes
 }
 
 // same reports whether a snapshot that was taken after clock holds the same rows of the tables as the
@@ -91,7 +89,7 @@ func (r *request) watch() error {
 	recheck := time.NewTicker(tokenReload)
 	defer recheck.Stop()
 	for clock, first := uint64(0), true; ; first = false {
-		changes, now, ticked := r.server.engine.versions.since(clock)
+		changes, now, ticked := r.scope.versions.since(clock)
 		if clock = now; first || len(changes) > 0 {
 			r.add(protocol.KindChanges, 0, &changes)
 		}

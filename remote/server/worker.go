@@ -22,8 +22,9 @@ const (
 // A worker is a DuckDB connection that serves one transaction after another.
 type worker struct {
 	*duck.Conn
-	defaultPath string
-	foreign     *foreign.Session
+	scope   *scope
+	shadows string // the last that it ran
+	foreign *foreign.Session
 
 	settings   []string // as in protocol.Statement
 	searchPath string
@@ -42,9 +43,9 @@ type prepared struct {
 	reach  *reach
 }
 
-func newWorker(conn *duck.Conn, defaultPath string) *worker {
+func newWorker(conn *duck.Conn, s *scope) *worker {
 	return &worker{
-		Conn: conn, defaultPath: defaultPath, settings: make([]string, len(protocol.Settings)),
+		Conn: conn, scope: s, settings: make([]string, len(protocol.Settings)),
 		controls: map[string]*duckdb.Stmt{}, prepared: map[string]*prepared{},
 	}
 }
@@ -85,9 +86,9 @@ func (w *worker) configure(ctx context.Context, h *protocol.Statement) error {
 		_, err := w.Run(context.WithoutCancel(ctx), sql, nil, nil)
 		return err
 	}
-	path := h.SearchPath
-	if path == "" {
-		path = w.defaultPath
+	path, err := w.scope.searchPath(h.SearchPath)
+	if err != nil {
+		return err
 	}
 	if path != w.searchPath {
 		if err := set("SET SESSION search_path = " + duck.QuoteString(path)); err != nil {

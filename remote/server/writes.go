@@ -68,9 +68,9 @@ func (r *request) commit(t *transaction, number uint64, changed int64) error {
 	var catalog *published
 	var err error
 	if t.ddl {
-		t.written[protocol.Everything] = true
+		t.written[protocol.Everything] = r.scope.databases
 	}
-	if changes := t.engine.versions.change(t.written, func() { catalog, err = t.commit() }); changes != nil {
+	if changes := t.engine.commit(r.scope, t.written, func() { catalog, err = t.commit() }); changes != nil {
 		r.add(protocol.KindChanges, 0, &changes)
 	}
 	switch e, _ := errors.AsType[*duckdb.Error](err); {
@@ -111,7 +111,7 @@ func (r *request) outcome(f protocol.Frame) (changed int64, err error) {
 	}
 	select {
 	case <-old.done:
-		changes, _, _ := s.engine.versions.since(0)
+		changes, _, _ := r.scope.versions.since(0)
 		r.add(protocol.KindChanges, 0, &changes)
 		return old.writes.lookup(id.Number)
 	case <-r.stream.Context().Done():

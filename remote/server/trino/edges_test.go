@@ -2,6 +2,7 @@ package trino_test
 
 import (
 	"context"
+	"database/sql"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -128,6 +129,28 @@ func TestWritesAreRefused(t *testing.T) {
 	_, err := l.hybrid.ExecContext(context.Background(), "DELETE FROM region")
 	require.ErrorContains(t, err, "read-only")
 	require.Equal(t, []string{"int64(5)"}, l.fetch("SELECT count(*) FROM region").Rows)
+}
+
+func TestATokenForSomeDatabases(t *testing.T) {
+	l := newLake(t, "tpch/tiny", "")
+	exec(t, l.hybrid, "CREATE VIEW cloud.regions AS FROM lake.region")
+	connect := func(database string) *sql.Conn {
+		token, err := l.site.State().CreateToken(server.Grant{Name: database, Databases: []string{database}})
+		require.NoError(t, err)
+		return oracle.Connect(t, oracle.Open(t, "hybridduck", "?remote=quic://"+token.Text()+"@"+l.site.Addr()))
+	}
+	outside := connect("cloud")
+	l.take()
+	for _, query := range []string{"FROM lake.region", "FROM regions", "FROM hybridduck_foreign('lake', 'main', 'region')", "FROM hybridduck_part('0')"} {
+		_, err := outside.ExecContext(t.Context(), "FROM site_query('cloud', $$"+query+"$$)")
+		require.Error(t, err, query)
+	}
+	require.Zero(t, l.take().rows)
+
+	l.hybrid = connect("lake")
+	require.Equal(t, []string{"int64(60175)"}, l.fetch("SELECT count(*) FROM lake.lineitem").Rows)
+	require.Less(t, l.take().rows, 1000)
+	require.Error(t, l.fetch("FROM site_query('lake', 'FROM cloud.regions')").Err)
 }
 
 func TestChangesInTrino(t *testing.T) {

@@ -52,6 +52,14 @@ func Open(url string) (*Engine, error) {
 	return e, nil
 }
 
+// SecretFiles returns the file that holds the password or the JWT, if there is one.
+func (e *Engine) SecretFiles() []string {
+	if path := cmp.Or(e.client.passwordFile, e.client.jwtFile); path != "" {
+		return []string{path}
+	}
+	return nil
+}
+
 // Close waits for the queries of a server that has been closed to be cancelled.
 func (e *Engine) Close() error {
 	e.mu.Lock()
