@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/duckdb/duckdb-go/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -125,7 +124,7 @@ func TestAClientThatLeavesEndsItsWork(t *testing.T) {
 	u := connect(t, s)
 	u.Begin(false)
 	u.exec("CREATE TABLE t(i INT)")
-	running := u.start(reading).Query(remote.Query{SQL: "SELECT max(hash(range)) FROM range(100000000000000)"}, nil)
+	running := u.start(reading).Query(remote.Query{SQL: endless}, nil)
 	require.NoError(t, u.client.Ping(t.Context()))
 	require.NoError(t, u.client.Close())
 	_, err := running.Wait(t.Context())
@@ -292,38 +291,6 @@ func TestIPv6(t *testing.T) {
 	config, err := remote.ParseURL(sitetest.StartWith(t, server.Config{Listen: "[::1]:0"}).URL())
 	require.NoError(t, err)
 	require.Equal(t, int32(1), dialWith(t, config).value("SELECT 1"))
-}
-
-func TestLimits(t *testing.T) {
-	serve := func(l server.Limits) (*server.Server, user) {
-		s := sitetest.StartWith(t, server.Config{Limits: l})
-		return s, connect(t, s)
-	}
-	s, u := serve(server.Limits{Connections: 1, Statements: 1, UploadBytes: 1 << 20})
-	st := u.start(reading)
-	st.Upload(1, relationOf(t, local(t), "FROM range(500000)"))
-	_, err := st.Query(remote.Query{SQL: "SELECT sum(c0) FROM hybridduck_input(1)", Last: true}, nil).Wait(t.Context())
-	requireType(t, duckdb.ErrorTypeOutOfMemory, err)
-	requireIdle(t, s)
-	_, err = u.try(reading, "SELECT '"+strings.Repeat("x", 17<<20)+"'")
-	require.ErrorContains(t, err, "16 MiB")
-	requireIdle(t, s)
-	u.Begin(true)
-	u.value("SELECT 1")
-	_, err = user{t, u.client, u.client.NewSession()}.try(reading, "SELECT 1")
-	require.ErrorContains(t, err, "limit of 1 open statements")
-	require.ErrorIs(t, connect(t, s).client.Ping(t.Context()), remote.ErrUnavailable)
-
-	_, u = serve(server.Limits{StatementTime: 50 * time.Millisecond})
-	_, err = u.try(reading, "SELECT max(hash(range)) FROM range(100000000000000)")
-	requireType(t, duckdb.ErrorTypeInterrupt, err)
-	require.ErrorContains(t, err, "limit of 50ms")
-
-	s, u = serve(server.Limits{IdleTime: 500 * time.Millisecond})
-	u.Begin(false)
-	u.exec("CREATE TABLE t(i INT)")
-	requireIdle(t, s)
-	require.ErrorContains(t, u.Commit(t.Context()), "idle for 500ms")
 }
 
 func TestShutdownLetsATransactionEnd(t *testing.T) {

@@ -163,7 +163,13 @@ func get(s *server.Server, path string) *httptest.ResponseRecorder {
 // requireIdle waits until the site has no open statement or transaction.
 func requireIdle(t testing.TB, s *server.Server) {
 	t.Helper()
+	requireMetric(t, s, "open_statements 0")
+}
+
+// requireMetric waits for a line of the site's metrics.
+func requireMetric(t testing.TB, s *server.Server, line string) {
+	t.Helper()
 	require.Eventually(t, func() bool {
-		return strings.Contains(get(s, "/metrics").Body.String(), "\nhybridduck_open_statements 0\n")
+		return strings.Contains(get(s, "/metrics").Body.String(), "\nhybridduck_"+line+"\n")
 	}, 30*time.Second, 5*time.Millisecond)
 }

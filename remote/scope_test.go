@@ -175,6 +175,25 @@ INSERT INTO fired VALUES (1)`, "´", "`"), "\n") {
 	require.ErrorIs(t, none.client.Ping(t.Context()), remote.ErrUnauthorized)
 }
 
+// DuckDB keeps the columns that a view last had, and looks for its tables on the search path of whoever binds it.
+func TestAViewThatHasLostItsTableShowsNoOtherDatabases(t *testing.T) {
+	s, u := startShop(t, hrObjects)
+	u.exec("CREATE TABLE pay(i INT)")
+	u.exec("CREATE VIEW bait AS FROM pay")
+	u.exec("DROP TABLE pay")
+	require.Equal(t, "secret value", connect(t, s).value("FROM shop.bait"))
+	catalog, err := u.client.Refresh(t.Context())
+	require.NoError(t, err)
+	require.NotContains(t, fmt.Sprint(catalog), "secret")
+	for _, sql := range []string{"FROM bait", "DESCRIBE bait", "SHOW bait", "PRAGMA table_info(bait)", "FROM information_schema.columns", "SHOW ALL TABLES"} {
+		require.NotContains(t, fmt.Sprint(u.try(reading, sql)), "secret_col", sql)
+	}
+	require.ErrorContains(t, u.client.Backup(t.Context(), "shop", io.Discard), "beyond the token's databases")
+	u.exec("CREATE OR REPLACE VIEW bait AS SELECT 1 AS i")
+	require.NoError(t, u.client.Backup(t.Context(), "shop", io.Discard))
+	require.Equal(t, "i", u.value("SHOW bait"))
+}
+
 // Each of DuckDB's functions is given names that are computed. If one looks them up, its answers tell the two sites apart.
 func TestNoFunctionLooksIntoAnotherDatabase(t *testing.T) {
 	s, full := startShop(t, hrObjects)

@@ -54,7 +54,7 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 	flags.IntVar(&config.Limits.Connections, "max-connections", 0, "the most clients (default 1024)")
 	flags.IntVar(&config.Limits.Statements, "max-statements", 0, "the most open statements and transactions (default 1024)")
 	flags.Int64Var(&config.Limits.UploadBytes, "max-upload", 0, "the most `bytes` that one statement's inputs hold (default 8 GiB)")
-	flags.DurationVar(&config.Limits.StatementTime, "statement-time", 0, "the longest statement (default: no limit)")
+	flags.DurationVar(&config.Limits.StatementTime, "statement-time", 0, "the longest statement (default 12h)")
 	flags.DurationVar(&config.Limits.IdleTime, "idle-time", 0, "the longest pause in a transaction (default 10m)")
 	flags.StringVar(&config.Limits.Memory, "memory", "", "DuckDB's memory_limit, such as 8GB")
 	operands, err := parseFlags(flags, args, 1, math.MaxInt)

@@ -16,17 +16,17 @@ import (
 	"github.com/hybridduck/hybridduck/remote"
 )
 
-// startServe runs the command until stop, which returns its log.
-func startServe(t *testing.T, dir string) (config remote.Config, stop func() string) {
+// launchServe runs the command until ctx ends or it fails.
+func launchServe(ctx context.Context, t *testing.T, dir string, log io.Writer) (remote.Config, <-chan int) {
 	t.Helper()
 	urlFile := filepath.Join(dir, "state", "url")
 	_ = os.Remove(urlFile)
-	ctx, cancel := context.WithCancel(t.Context())
-	var log bytes.Buffer
-	status := make(chan int, 1)
+	status, done := make(chan int, 1), make(chan struct{})
+	t.Cleanup(func() { <-done })
 	go func() {
+		defer close(done)
 		status <- run(ctx, []string{"serve", "cloud=" + filepath.Join(dir, "cloud.duckdb"), "--listen", "127.0.0.1:0",
-			"--state", filepath.Join(dir, "state"), "--log-level", "debug", "--shutdown-time", "100ms"}, io.Discard, &log)
+			"--state", filepath.Join(dir, "state"), "--log-level", "debug", "--shutdown-time", "100ms"}, io.Discard, log)
 	}()
 	require.Eventually(t, func() bool { _, err := os.Stat(urlFile); return err == nil }, 30*time.Second, 5*time.Millisecond)
 	info, err := os.Stat(urlFile)
@@ -34,8 +34,17 @@ func startServe(t *testing.T, dir string) (config remote.Config, stop func() str
 	require.Equal(t, os.FileMode(0o600), info.Mode().Perm())
 	text, err := os.ReadFile(urlFile)
 	require.NoError(t, err)
-	config, err = remote.ParseURL(strings.TrimSpace(string(text)))
+	config, err := remote.ParseURL(strings.TrimSpace(string(text)))
 	require.NoError(t, err)
+	return config, status
+}
+
+// startServe runs the command until stop, which returns its log.
+func startServe(t *testing.T, dir string) (config remote.Config, stop func() string) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	var log bytes.Buffer
+	config, status := launchServe(ctx, t, dir, &log)
 	return config, func() string {
 		cancel()
 		require.Zero(t, <-status, log.String())

@@ -27,6 +27,8 @@ func (r *request) backup(f protocol.Frame) (size int64, err error) {
 		return 0, fmt.Errorf("there is no database named %.100q", m.Database)
 	case e.foreign.named(m.Database) != nil:
 		return 0, fmt.Errorf("the tables of %.100q are another engine's, so it has nothing to back up", m.Database)
+	case hasName(e.catalog(r.scope).partial, m.Database):
+		return 0, refusal("%.100q holds definitions that reach beyond the token's databases, which a backup would show", m.Database)
 	case !e.backingUp.TryLock():
 		return 0, unavailable("another backup is running")
 	}

@@ -26,6 +26,7 @@ const (
 type client struct {
 	server *Server
 	id     uint64
+	origin netip.Addr
 	hash   []byte // of its secret
 	writes writeLog
 	done   chan struct{} // closed when nothing runs for it any more
@@ -112,15 +113,9 @@ func (p *peer) hello(r *request, f protocol.Frame) error {
 	if hello.Version != protocol.Version {
 		return fmt.Errorf("the site speaks protocol version %d and the client version %d: upgrade the older one", protocol.Version, hello.Version)
 	}
-	addr, _ := netip.ParseAddrPort(p.conn.RemoteAddr().String())
-	p.hash = hashSecret(hello.Secret)
-	grant, err := s.state.authorize(p.hash, !s.logins.exhausted(addr.Addr()))
+	p.origin, p.hash = origin(p.conn.RemoteAddr().String()), hashSecret(hello.Secret)
+	grant, err := s.admit(p.client)
 	if err != nil {
-		s.metrics.failedLogins.Add(1)
-		if !s.logins.fail(addr.Addr()) {
-			return &protocol.Error{Code: protocol.CodeUnauthorized, Msg: "too many failed log-ins from this address"}
-		}
-		s.log.Warn("log-in refused", "client", addr.String(), "reason", err.Error())
 		return err
 	}
 	p.name = grant.Name
@@ -188,8 +183,7 @@ func (s *Server) recoverInto(err *error) {
 }
 
 func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
-	if r.grant, err = p.server.state.authorize(p.hash, false); err != nil {
-		time.AfterFunc(2*time.Second, func() { p.conn.Close("the token is no longer valid") })
+	if r.grant, err = p.server.state.authorize(p.hash); err != nil {
 		return err
 	}
 	var end protocol.End

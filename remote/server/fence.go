@@ -20,7 +20,12 @@ import (
 //   - the search path is rebuilt from the token's own (scope.searchPath);
 //   - a function that looks a string up must be given a constant, which is checked in turn;
 //   - each listing is hidden behind a temporary macro that filters it (guard.shadows).
-type fence struct{ own, others map[string]bool }
+type fence struct {
+	own, others map[string]bool
+	// loose are the views that do not bind without a search path, by folded name. DuckDB keeps the columns that
+	// they last had under anyone's, so those are not shown.
+	loose map[string]string
+}
 
 func errOutside(database string) error {
 	return refusal("%.60q is outside the token's databases; if it means something else here, qualify it or give it an alias", database)
@@ -103,6 +108,11 @@ func (g *guard) visible(whole *remote.Catalog) *remote.Catalog {
 		db.Schemas = slices.Clone(db.Schemas)
 		for i, s := range db.Schemas {
 			db.Schemas[i].Tables = slices.DeleteFunc(slices.Clone(s.Tables), func(t remote.Table) bool { return g.hides(t.Name, false) })
+			for k, t := range db.Schemas[i].Tables {
+				if t.View && g.fence.loose[fold(t.Name)] != "" {
+					db.Schemas[i].Tables[k].Columns = nil
+				}
+			}
 			db.Schemas[i].Macros = slices.DeleteFunc(slices.Clone(s.Macros), func(m remote.Macro) bool { return g.hides(m.Name, true) })
 		}
 		part.Databases = append(part.Databases, db)
@@ -130,7 +140,11 @@ func (g *guard) shadows(databases []string, definitions []*definition) string {
 	for _, listing := range slices.Sorted(maps.Keys(listings)) {
 		fmt.Fprintf(&script, "CREATE OR REPLACE TEMP MACRO %s() AS TABLE FROM system.main.%[1]s() WHERE database_name IN ('system', 'temp', %s)", listing, list(databases))
 		if column := listings[listing]; column != "" {
-			fmt.Fprintf(&script, " AND (database_name = 'system' OR %s NOT IN (%s))", column, list(hidden[column == "function_name"]))
+			names := hidden[listing == "duckdb_functions"]
+			if listing == "duckdb_columns" {
+				names = slices.Concat(names, slices.Sorted(maps.Values(g.fence.loose)))
+			}
+			fmt.Fprintf(&script, " AND (database_name = 'system' OR %s NOT IN (%s))", column, list(names))
 		}
 		script.WriteString(" LIMIT 1000000000000;")
 	}

@@ -63,7 +63,7 @@ func (in *inspection) word(ts tokens, i int) error {
 			return refusal("SHOW of the server's settings is not allowed")
 		} else if next.form == formEscaped {
 			return errEscapedName
-		} else if next.form != formBare {
+		} else if next.form != formBare || t.text == "show" && ts.at(i+2).text != "." {
 			return in.quotedName(next.value)
 		}
 	case "pragma":
@@ -140,8 +140,12 @@ func (in *inspection) quotedName(text string) error {
 		if err := in.object(fold(part)); err != nil {
 			return err
 		}
-		if name := fold(strings.Trim(part, "` \t\r\n")); i == 0 && len(parts) > 1 && in.fence != nil && in.fence.others[name] {
+		switch name := fold(strings.Trim(part, "` \t\r\n")); {
+		case in.fence == nil:
+		case i == 0 && len(parts) > 1 && in.fence.others[name]:
 			return errOutside(name)
+		case i == len(parts)-1 && in.fence.loose[fold(part)] != "":
+			return refusal("the view %.60q uses a name that is not in its database", part)
 		}
 	}
 	return in.table(strings.Join(parts, "."))

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote"
 	"github.com/hybridduck/hybridduck/remote/protocol"
 )
@@ -16,6 +17,7 @@ type release struct {
 	catalog     *remote.Catalog
 	definitions []*definition
 	attached    []string              // every database in DuckDB, served or not
+	loose       []*definition         // the views that do not bind without a search path
 	scopes      map[*scope]*published // guarded by engine.deriving
 }
 
@@ -27,6 +29,8 @@ type published struct {
 	names   *nameGraph
 	// shadows is what a worker must have run before it serves a fenced scope.
 	shadows string
+	// partial holds the databases of which a fenced scope does not see every definition whole.
+	partial []string
 }
 
 func newVersion() uint64 { return rand.Uint64() | 1 }
@@ -61,8 +65,19 @@ func (e *engine) publish(ctx context.Context) (err error) {
 
 // install reads the catalog that goes with next's definitions, and makes it current. Nil names are derived.
 func (e *engine) install(ctx context.Context, next *release, version uint64, g *guard, names *nameGraph) (err error) {
-	if next.catalog, err = loadCatalog(ctx, e.admin.Conn, e.whole.databases, g, next.definitions); err != nil {
+	load := func(searchPath string) (*remote.Catalog, error) {
+		if _, err := e.admin.Run(ctx, "SET search_path = "+duck.QuoteString(searchPath), nil, nil); err != nil {
+			return nil, err
+		}
+		return loadCatalog(ctx, e.admin.Conn, e.whole.databases, g, next.definitions)
+	}
+	if next.catalog, err = load("system.main"); err != nil {
 		return err
+	}
+	if next.loose = unboundViews(next.catalog, next.definitions); next.loose != nil {
+		if next.catalog, err = load(e.whole.defaultPath()); err != nil {
+			return err
+		}
 	}
 	next.sequence, next.catalog.Version = e.current.sequence+1, version
 	if e.foreign.amend(next.catalog); names == nil {
@@ -71,6 +86,25 @@ func (e *engine) install(ctx context.Context, next *release, version uint64, g *
 	e.latest = newPublished(next.catalog, next.sequence, g, names)
 	e.current, next.scopes = next, map[*scope]*published{}
 	return nil
+}
+
+func unboundViews(catalog *remote.Catalog, definitions []*definition) (views []*definition) {
+	unbound := map[[3]string]bool{}
+	for _, db := range catalog.Databases {
+		for _, schema := range db.Schemas {
+			for _, t := range schema.Tables {
+				if t.View && t.Columns == nil {
+					unbound[[3]string{db.Name, schema.Name, t.Name}] = true
+				}
+			}
+		}
+	}
+	for _, d := range definitions {
+		if d.kind == kindView && unbound[[3]string{d.database, d.schema, d.label}] {
+			views = append(views, d)
+		}
+	}
+	return views
 }
 
 // refresh renews the row estimates.
@@ -99,11 +133,16 @@ func (e *engine) catalogLocked(s *scope) *published {
 	r := e.current
 	if r.scopes[s] == nil {
 		definitions := slices.DeleteFunc(slices.Clone(r.definitions), func(d *definition) bool { return !s.has(d.database) })
-		g := newGuard(e.lexer, e.builtins, definitions, e.folders, s.newFence(r.attached))
+		g := newGuard(e.lexer, e.builtins, definitions, e.folders, s.newFence(r))
 		catalog := g.visible(r.catalog)
 		catalog.Version = catalog.Version ^ s.boot | 1
-		r.scopes[s] = newPublished(catalog, r.sequence, g, newNameGraph(catalog, e.builtins, definitions, e.folders.open()))
-		r.scopes[s].shadows = g.shadows(s.databases, definitions)
+		p := newPublished(catalog, r.sequence, g, newNameGraph(catalog, e.builtins, definitions, e.folders.open()))
+		for _, d := range definitions {
+			if g.hides(d.name, d.isMacro()) || slices.Contains(r.loose, d) {
+				p.partial = append(p.partial, d.database)
+			}
+		}
+		p.shadows, r.scopes[s] = g.shadows(s.databases, definitions), p
 	}
 	return r.scopes[s]
 }

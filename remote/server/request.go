@@ -64,9 +64,7 @@ func (r *request) end(err error) {
 		reply := &protocol.Error{Msg: err.Error()}
 		if e, ok := errors.AsType[*duckdb.Error](err); ok {
 			reply.Code, reply.Type, reply.Msg = protocol.CodeSQL, e.Type, e.Msg
-			if e.Type == duckdb.ErrorTypeFatal || e.Type == duckdb.ErrorTypeInternal {
-				r.server.checkHealth()
-			}
+			r.server.troubled.Store(true)
 		}
 		if e, ok := errors.AsType[*protocol.Error](err); ok {
 			reply = e

@@ -57,12 +57,17 @@ func hasName(names []string, name string) bool {
 func (s *scope) has(database string) bool { return hasName(s.databases, database) }
 
 // newFence returns nil unless the scope is fenced.
-func (s *scope) newFence(attached []string) *fence {
+func (s *scope) newFence(r *release) *fence {
 	if !s.fenced {
 		return nil
 	}
-	f := &fence{own: map[string]bool{}, others: map[string]bool{}}
-	for _, name := range attached {
+	f := &fence{own: map[string]bool{}, others: map[string]bool{}, loose: map[string]string{}}
+	for _, view := range r.loose {
+		if s.has(view.database) {
+			f.loose[view.name] = view.label
+		}
+	}
+	for _, name := range r.attached {
 		if s.has(name) {
 			f.own[fold(name)] = true
 		} else {
@@ -72,11 +77,13 @@ func (s *scope) newFence(attached []string) *fence {
 	return f
 }
 
+func (s *scope) defaultPath() string { return duck.QuoteName(s.databases[0]) + ".main" }
+
 // searchPath returns the setting for a statement's path. In a fenced scope each entry gets a database of its own.
 func (s *scope) searchPath(path string) (string, error) {
 	switch {
 	case path == "":
-		return duck.QuoteName(s.databases[0]) + ".main", nil
+		return s.defaultPath(), nil
 	case !s.fenced:
 		return path, nil
 	}

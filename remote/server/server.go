@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -56,7 +55,7 @@ type Limits struct {
 	Statements int
 	// UploadBytes is the most memory that one statement's inputs hold. The default is 8 GiB.
 	UploadBytes int64
-	// StatementTime interrupts a statement that has been open for longer. The default is no limit.
+	// StatementTime interrupts a statement that has been open for longer. The default is 12 hours.
 	StatementTime time.Duration
 	// IdleTime ends a transaction or a statement that waits longer for its next step. The default is 10 minutes.
 	IdleTime time.Duration
@@ -77,7 +76,10 @@ type Server struct {
 	metrics   metrics
 	draining  atomic.Bool
 	strangers atomic.Int64 // connections that have not logged in
+	troubled  atomic.Bool  // a request has failed since the last look at the databases
 	failed    chan error
+
+	stopPatrol func() // and wait for it
 
 	closeOnce sync.Once
 	closeErr  error
@@ -94,6 +96,7 @@ func Start(config Config) (*Server, error) {
 	s.limits.Connections = cmp.Or(s.limits.Connections, 1024)
 	s.limits.Statements = cmp.Or(s.limits.Statements, 1024)
 	s.limits.UploadBytes = cmp.Or(s.limits.UploadBytes, 8<<30)
+	s.limits.StatementTime = cmp.Or(s.limits.StatementTime, 12*time.Hour)
 	s.limits.IdleTime = cmp.Or(s.limits.IdleTime, 10*time.Minute)
 	if l := s.limits; l.Connections < 0 || l.Statements < 0 || l.UploadBytes < 0 || l.StatementTime < 0 || l.IdleTime < 0 {
 		return nil, errors.New("a limit cannot be negative")
@@ -123,6 +126,10 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.engine.close())
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var patrol sync.WaitGroup
+	patrol.Go(func() { s.patrol(ctx) })
+	s.stopPatrol = func() { cancel(); patrol.Wait() }
 	s.log.Info("serving", "addr", s.Addr(), "databases", len(config.Databases), "protocol", protocol.Version)
 	return s, nil
 }
@@ -196,20 +203,10 @@ func (s *Server) Close() error {
 			}
 		}
 		s.mu.Unlock()
-		s.closeErr = errors.Join(s.listener.Close(), s.engine.close())
+		err := s.listener.Close()
+		s.stopPatrol()
+		s.closeErr = errors.Join(err, s.engine.close())
 		s.log.Info("stopped")
 	})
 	return s.closeErr
-}
-
-// checkHealth looks whether a grave error has left the databases unusable.
-func (s *Server) checkHealth() {
-	if err := s.engine.health(); err != nil {
-		s.log.Error("DuckDB has invalidated a database")
-		s.draining.Store(true)
-		select {
-		case s.failed <- fmt.Errorf("a database must be opened again: %w", err):
-		default:
-		}
-	}
 }

@@ -28,7 +28,6 @@ type State struct {
 
 	mu     sync.Mutex
 	tokens map[string]storedToken // by name
-	loaded time.Time
 }
 
 // storedKey is the file key.json. Everything secret is derived from its seed.

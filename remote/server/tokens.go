@@ -19,12 +19,8 @@ import (
 	"github.com/hybridduck/hybridduck/remote/protocol"
 )
 
-const (
-	// ownerName names the token that the server makes for itself.
-	ownerName = "owner"
-	// tokenReload is how long a revoked token can go on working.
-	tokenReload = time.Second
-)
+// ownerName names the token that the server makes for itself.
+const ownerName = "owner"
 
 // A Grant is what a token allows.
 type Grant struct {
@@ -113,7 +109,7 @@ func (s *State) store(t storedToken) error {
 	return nil
 }
 
-// RevokeToken takes effect within a second, on open connections too.
+// RevokeToken takes effect within a second, and ends the connections that use the token.
 func (s *State) RevokeToken(name string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -143,42 +139,55 @@ func (s *State) Grants() ([]Grant, error) {
 	return grants, err
 }
 
-// load reads the tokens again. One that cannot be read is reported, and grants nothing.
+func (s *State) reload() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.load()
+}
+
+// load reads the tokens again. One that is damaged is reported, and grants nothing. What cannot be opened
+// stays as it was, or running out of file descriptors would end every connection.
 func (s *State) load() error {
-	if s.loaded = time.Now(); s.dir == "" {
+	if s.dir == "" {
 		return nil
 	}
-	clear(s.tokens)
 	entries, err := os.ReadDir(tokenDir(s.dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	tokens := map[string]storedToken{}
 	for _, entry := range entries {
 		name, ok := strings.CutSuffix(entry.Name(), ".json")
 		if !ok {
 			continue
 		}
 		var t storedToken
-		if readErr := readJSON(s.tokenPath(name), &t); readErr == nil {
-			t.Name = name
-			s.tokens[name] = t
-		} else if !errors.Is(readErr, fs.ErrNotExist) {
-			err = errors.Join(err, readErr)
+		readErr := readJSON(s.tokenPath(name), &t)
+		if errors.Is(readErr, fs.ErrNotExist) {
+			continue
 		}
+		_, unopened := errors.AsType[*fs.PathError](readErr)
+		if old, known := s.tokens[name]; unopened && known {
+			tokens[name] = old
+		} else if readErr == nil {
+			t.Name = name
+			tokens[name] = t
+		}
+		err = errors.Join(err, readErr)
 	}
+	s.tokens = tokens
 	return err
 }
 
-// authorize returns what the secret with this hash allows now. fresh reads the directory first.
-func (s *State) authorize(hash []byte, fresh bool) (Grant, error) {
+// authorize returns what the secret with this hash allows, as of the last reload.
+func (s *State) authorize(hash []byte) (Grant, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	if fresh || now.Sub(s.loaded) > tokenReload {
-		_ = s.load() // The other tokens still work, and listing them shows the error.
-	}
 	for _, t := range s.tokens {
 		if subtle.ConstantTimeCompare(t.Hash, hash) == 0 {
 			continue
 		}
-		if !t.Expires.IsZero() && now.After(t.Expires) {
+		if !t.Expires.IsZero() && time.Now().After(t.Expires) {
 			return Grant{}, &protocol.Error{Code: protocol.CodeUnauthorized, Msg: "the token has expired"}
 		}
 		return t.Grant, nil

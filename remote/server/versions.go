@@ -84,10 +84,8 @@ func (v *versions) since(clock uint64) (changes protocol.Changes, now uint64, ti
 	return changes, v.clock, v.ticked
 }
 
-// watch pushes changes for as long as the client listens and its token is good.
+// watch pushes changes for as long as the client listens.
 func (r *request) watch() error {
-	recheck := time.NewTicker(tokenReload)
-	defer recheck.Stop()
 	for clock, first := uint64(0), true; ; first = false {
 		changes, now, ticked := r.scope.versions.since(clock)
 		if clock = now; first || len(changes) > 0 {
@@ -99,12 +97,8 @@ func (r *request) watch() error {
 		select {
 		case <-ticked:
 			time.Sleep(pushInterval)
-		case <-recheck.C:
 		case <-r.stream.Context().Done():
 			return nil
-		}
-		if _, err := r.server.state.authorize(r.hash, false); err != nil {
-			return err
 		}
 	}
 }
