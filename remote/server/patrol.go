@@ -32,19 +32,19 @@ func (s *Server) patrol(ctx context.Context) {
 
 // evict ends the connections whose tokens are no longer good, and so their statements, transactions and watches.
 func (s *Server) evict() {
-	open := map[transport.Conn][]byte{}
+	open := map[*client]transport.Conn{}
 	s.mu.Lock()
 	for _, c := range s.clients {
 		if c.conn != nil {
-			open[c.conn] = c.hash
+			open[c] = c.conn
 		}
 	}
 	s.mu.Unlock()
 	if len(open) > 0 {
 		_ = s.state.reload() // The other tokens still work, and listing them shows the error.
 	}
-	for conn, hash := range open {
-		if _, err := s.state.authorize(hash); err != nil {
+	for c, conn := range open {
+		if _, err := s.state.authorize(c.hash); err != nil {
 			conn.Close(err.Error())
 		}
 	}
