@@ -22,6 +22,12 @@ import (
 // errCareful asks for the statement to be run again, by a plan that takes no chances with expressions that can fail.
 var errCareful = errors.New("the plan evaluated an expression too early")
 
+// Limits on the parse trees that a pool keeps for repeated queries.
+const (
+	maxParsed      = 64
+	maxParsedBytes = 256 << 10
+)
+
 // poolPlanner is what a pool has learnt about its tables.
 type poolPlanner struct {
 	once      sync.Once
@@ -29,6 +35,7 @@ type poolPlanner struct {
 	prober    *survey.Prober
 	samples   *sampler
 	observed  *lru.Cache[uint64, float64] // the rows that transfers turned out to have
+	parsed    *lru.Cache[string, string]  // DuckDB's parse tree, by canonical SQL
 	functions sync.Map                    // rewrite.Function by name, for those of extensions
 }
 
@@ -36,7 +43,8 @@ func (p *poolPlanner) get() *poolPlanner {
 	p.once.Do(func() {
 		p.summaries, p.prober = newSummaries(), survey.NewProber()
 		p.samples = newSampler(p.summaries)
-		p.observed, _ = lru.New[uint64, float64](1 << 14) // It fails only for a size below 1.
+		p.observed, _ = lru.New[uint64, float64](1 << 14) // These fail only for a size below 1.
+		p.parsed, _ = lru.New[string, string](maxParsed)
 	})
 	return p
 }

@@ -40,15 +40,20 @@ func syntaxOf(ctx context.Context, c *duck.Conn, sql string) (string, error) {
 
 func (c *planCatalog) parse(sql string) (*algebra.Query, error) {
 	r := c.run
-	var syntax string
+	parsed := r.pool.planner.get().parsed
+	syntax, known := parsed.Get(sql)
 	var syntaxErr error
 	var parsing sync.WaitGroup
-	parsing.Go(func() {
-		syntaxErr = r.pool.side(func(conn *duck.Conn) (err error) {
-			syntax, err = syntaxOf(r.ctx, conn, sql)
-			return err
+	if !known {
+		parsing.Go(func() {
+			syntaxErr = r.pool.side(func(conn *duck.Conn) (err error) {
+				if syntax, err = syntaxOf(r.ctx, conn, sql); err == nil && len(sql)+len(syntax) <= maxParsedBytes {
+					parsed.Add(sql, syntax)
+				}
+				return err
+			})
 		})
-	})
+	}
 	err := c.describeTables(sql)
 	parsing.Wait()
 	if err = errors.Join(err, syntaxErr); err != nil {
@@ -78,7 +83,7 @@ func (c *planCatalog) describeTables(sql string) error {
 	sources, err := survey.Tables(c.run.ctx, c.run.local(), paths)
 	for _, s := range sources {
 		c.local[sqltext.Fold(s.SQL)] = s
-		c.run.pool.planner.get().summaries.local(c.run, s) // The parser is still busy.
+		c.run.pool.planner.get().summaries.local(c.run.ctx, c.run.pool, s) // The parser is still busy.
 	}
 	return err
 }
@@ -154,7 +159,7 @@ func (c *planCatalog) summaries(q *algebra.Query) (map[*algebra.Source]*survey.S
 		case t != nil:
 			found[s] = known.await(r.ctx, known.request(r, t))
 		case s.Table:
-			found[s] = known.local(r, s)
+			found[s] = known.local(r.ctx, r.pool, s)
 		case s.Rows == 0:
 			found[s], s.Rows = nil, c.functionRows(s)
 		}

@@ -30,6 +30,7 @@ type summaries struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	fetching sync.WaitGroup
+	surveyed sync.Once // the client's tables
 
 	mu      sync.Mutex
 	entries *lru.Cache[summaryKey, *summaryEntry]
@@ -85,7 +86,10 @@ func (r *run) noteTables(tables []*remoteTable) {
 	known := r.pool.planner.get().summaries
 	for _, t := range tables {
 		if !t.View && !known.entries.Contains(summaryKey{siteID(t.site), t.Qualified()}) {
-			r.onEnd(func() { known.request(r, t) })
+			r.onEnd(func() {
+				known.request(r, t)
+				known.surveyLocal(r.pool)
+			})
 		}
 	}
 }
@@ -204,25 +208,4 @@ func fetchSummary(ctx context.Context, statement *remote.Statement, source *alge
 		summary.Sample = sample
 	}
 	return summary, nil
-}
-
-// local returns the summary of one of the client's tables, or nil if only the user's connection can see it.
-func (s *summaries) local(r *run, source *algebra.Source) *survey.Summary {
-	key := summaryKey{algebra.Client, source.SQL}
-	if e, ok := s.entries.Get(key); ok && e.describes(source) {
-		return e.summary
-	}
-	e := &summaryEntry{columns: source.Columns, rows: source.Rows}
-	_ = r.pool.side(func(c *duck.Conn) error { // The table's row count alone will do.
-		rows, err := c.Ask(r.ctx, survey.SummarySQL(source))
-		if err != nil || len(rows) == 0 {
-			return err
-		}
-		e.summary = survey.ParseSummary(source, rows)
-		rows, err = c.Ask(r.ctx, survey.TextSQL(source))
-		e.summary.MeasureText(source, rows)
-		return err
-	})
-	s.entries.Add(key, e)
-	return e.summary
 }

@@ -61,8 +61,9 @@ type column struct {
 	domain   float64 // distinct values within bounds before any filter
 	bounds   Range
 	width    float64 // compressed bytes of a value that has no bounds
+	holds    float64 // the share of rows in which a join's mark is true, or 0 for another column
 	guessed  bool    // it has no statistics, and is taken to be unique
-	vague    bool    // a filter left too few sampled rows to tell where in bounds its values lie
+	vague    bool    // its values may lie in any small part of bounds
 	total    bool    // an aggregate made it
 	// Joins make a column equal to those of other tables. Of these, origin is the smallest and carrier the largest.
 	origin, carrier *origin

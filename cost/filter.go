@@ -56,6 +56,10 @@ func (e *Estimate) selectivity(conds []*algebra.Expr) float64 {
 func (e *Estimate) share(cond *algebra.Expr) float64 {
 	const nulls, outliers, inequality = 0.1, 0.1, 0.4
 	switch cond.Kind {
+	case algebra.KindColumn:
+		if c := e.value(cond); c.holds > 0 {
+			return c.holds
+		}
 	case algebra.KindAnd:
 		return e.selectivity(cond.Args)
 	case algebra.KindOr:

@@ -44,7 +44,7 @@ func join(n *algebra.Node, l, r *Estimate) *Estimate {
 		out = &Estimate{Rows: l.Rows, cols: both.cols}
 	}
 	for _, id := range n.Cols {
-		out.cols = append(out.cols, column{id: id, distinct: 2, domain: 2, width: 1})
+		out.cols = append(out.cols, column{id: id, distinct: 2, domain: 2, width: 1, holds: max(matched, 1/l.Rows)})
 	}
 	out.Key = key
 	if n.Join == algebra.Inner || n.Join == algebra.Semi {
@@ -61,6 +61,8 @@ func join(n *algebra.Node, l, r *Estimate) *Estimate {
 // equate leaves both columns of a key with the values that they have in common.
 func (e *Estimate) equate(k joinKey, l, r *Estimate) {
 	a, b := l.value(k.left), r.value(k.right)
+	e.blur(a, b.bounds)
+	e.blur(b, a.bounds)
 	bounds := a.bounds
 	a.narrow(b.bounds)
 	b.narrow(bounds)
@@ -77,6 +79,16 @@ func (e *Estimate) equate(k joinKey, l, r *Estimate) {
 				c.narrow(a.bounds)
 				c.distinct, c.origin, c.carrier, c.vague = min(c.distinct, common), a.origin, a.carrier, false
 			})
+		}
+	}
+}
+
+// blur marks the columns of c's table as vague if only a small part of c's range is left. Keys are often in the order
+// of other columns, as days are of weeks, so theirs may have shrunk too.
+func (e *Estimate) blur(c column, to Range) {
+	if _, share := c.bounds.overlap(to); share < 0.01 && c.origin != nil && c.distinct < c.origin.kept/2 {
+		for i := range e.cols {
+			e.cols[i].vague = e.cols[i].vague || e.cols[i].origin == c.origin
 		}
 	}
 }
@@ -118,7 +130,7 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 	type pair struct{ left, right *origin }
 	var pairs []pair
 	var domains []float64
-	inRange := 1.0
+	inRange, largest := 1.0, max(l.Rows, r.Rows)
 	for _, k := range keys {
 		a, b := l.value(k.left), r.value(k.right)
 		_, aShare := a.bounds.overlap(b.bounds)
@@ -134,6 +146,11 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 			aShare, bShare, domain = 1, 1, max(a.distinct, b.distinct)
 		}
 		inRange *= aShare * bShare
+		for _, c := range []*origin{a.carrier, b.carrier} {
+			if c != nil {
+				largest = max(largest, c.stored)
+			}
+		}
 		i := slices.Index(pairs, pair{a.carrier, b.carrier})
 		if i < 0 || a.carrier == nil || b.carrier == nil {
 			pairs, domains = append(pairs, pair{a.carrier, b.carrier}), append(domains, domain)
@@ -147,9 +164,10 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 		combinations *= d
 	}
 	if len(keys) > 0 && keys[0].nullSafe {
-		combinations = min(combinations, max(l.Rows, r.Rows))
+		largest = max(l.Rows, r.Rows)
 	}
-	return inRange / combinations
+	// People join on keys that do occur together, and there are no more of those than rows to hold them.
+	return inRange / min(combinations, largest)
 }
 
 // ManyToMany reports whether one of a join's keys, taken alone, repeats often on both sides.

@@ -28,7 +28,10 @@ func SQL(q *algebra.Query, f Fragment) string {
 	var with []string
 	for _, c := range p.with {
 		hint := ""
-		if p.readers[c.shared] > 1 || !Deterministic(c.shared.Body) {
+		switch body := c.shared.Body; {
+		case expands(body) && Repeatable(body):
+			hint = "NOT MATERIALIZED "
+		case p.readers[c.shared] > 1 || !Deterministic(body):
 			hint = "MATERIALIZED "
 		}
 		with = append(with, p.names[c.shared]+" AS "+hint+"("+c.body+")")
@@ -37,6 +40,18 @@ func SQL(q *algebra.Query, f Fragment) string {
 		return body
 	}
 	return "WITH " + strings.Join(with, ", ") + " " + body
+}
+
+// expands reports whether n is estimated to give far more rows than it reads. Each reader then does better to
+// compute it again, under its own filters and join keys.
+func expands(n *algebra.Node) bool {
+	read := 0.0
+	n.Walk(func(n *algebra.Node) {
+		if len(n.In) == 0 {
+			read += n.Rows
+		}
+	})
+	return n.Rows > 2*read
 }
 
 type printer struct {
