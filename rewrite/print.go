@@ -365,6 +365,9 @@ func (p *printer) join(n *algebra.Node, need algebra.Set) *block {
 	default:
 		l.from += " " + string(n.Join) + " " + r.from + " ON " + l.list(n.Conds, " AND ")
 	}
+	if n.Join.Tests() || n.Join == algebra.AsOfSemi || n.Join == algebra.AsOfAnti { // Only its condition can read its right side.
+		maps.DeleteFunc(l.cols, func(c algebra.Col, _ string) bool { return r.cols[c] != "" })
+	}
 	if n.Join == algebra.Mark {
 		l.cols[n.Cols[0]] = markName
 		return p.nest(l, need.Intersect(n.Output()))
