@@ -38,6 +38,7 @@ type runCache struct {
 	mu      sync.Mutex
 	inputs  map[siteInput]lineagecache.Key // those whose contents are known
 	queried bool                           // some rows have been asked of a site
+	pieces  int                            // the cached results that a preview was built from
 }
 
 type siteInput struct {
@@ -125,14 +126,19 @@ func (r *run) nameInputs(s *site, sql string) (_ string, parents []lineagecache.
 	return out.String() + sql[copied:], parents, mentions == 0
 }
 
+// noteQuery records that the run asks a site for rows, and reports whether that is the first time.
+func (r *run) noteQuery() (first bool) {
+	r.cached.mu.Lock()
+	defer r.cached.mu.Unlock()
+	first, r.cached.queried = !r.cached.queried, true
+	return first
+}
+
 // cachedQuery issues q. The site runs it only if the cache has no result that it can call unchanged.
 func (r *run) cachedQuery(s *site, q remote.Query, into *duck.Relation) (*step, error) {
 	send := func(st *remote.Statement) *remote.Step { return st.Query(q, into) }
-	r.cached.mu.Lock()
 	// A result that is older than the run's others would tear its snapshot.
-	alone := q.Last && !r.cached.queried
-	r.cached.queried = true
-	r.cached.mu.Unlock()
+	alone := r.noteQuery() && q.Last
 	key, parents, ok := r.cacheKey(s, q)
 	if !ok || into == nil {
 		return r.issue(s, q.SQL, into, send)

@@ -207,6 +207,22 @@ func TestIdenticalRequestsInFlightRunOnce(t *testing.T) {
 	require.EqualValues(t, 7, hits.Load())
 }
 
+func TestAWaitingRequestOutlivesTheOneThatItWaitsFor(t *testing.T) {
+	db := cacheDB(t, sitetest.Start(t), "")
+	_, err := db.Exec("CREATE TABLE cloud.t AS FROM range(6000)")
+	require.NoError(t, err)
+	const query = "SELECT count(*) FROM cloud.t a, cloud.t b WHERE hash(a.range, b.range) > 0"
+	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Millisecond)
+	defer cancel()
+	var first sync.WaitGroup
+	first.Go(func() { _ = db.QueryRowContext(ctx, query).Scan(new(int)) }) // It may be cut short at any point.
+	time.Sleep(10 * time.Millisecond)
+	var count int
+	require.NoError(t, db.QueryRow(query).Scan(&count))
+	require.InDelta(t, 36_000_000, count, 6000)
+	first.Wait()
+}
+
 func TestNoReadIsOlderThanAnAcknowledgedWrite(t *testing.T) {
 	s := sitetest.Start(t)
 	require.NoError(t, s.Exec(t.Context(), "CREATE TABLE t0 AS SELECT 0 AS n; CREATE TABLE t1 AS SELECT 0 AS n; CREATE VIEW v0 AS FROM t0; CREATE VIEW v1 AS FROM t1"))
@@ -215,7 +231,8 @@ func TestNoReadIsOlderThanAnAcknowledgedWrite(t *testing.T) {
 	var hits atomic.Int64
 	var writers, readers sync.WaitGroup
 	for table := range 2 {
-		writer := cacheDB(t, s, "")
+		// A pool sees its own writes even if it allows staleness.
+		writer := cacheDB(t, s, []string{"", "max_staleness=1h"}[table])
 		writers.Go(func() {
 			for n := range int64(150) {
 				_, err := writer.Exec(fmt.Sprintf("UPDATE cloud.t%d SET n = ?", table), n)
@@ -224,12 +241,20 @@ func TestNoReadIsOlderThanAnAcknowledgedWrite(t *testing.T) {
 				time.Sleep(time.Duration(n%8) * time.Millisecond)
 			}
 		})
-		for _, db := range []*sql.DB{writer, cacheDB(t, s, ""), cacheDB(t, s, "")} {
+		for i, db := range []*sql.DB{writer, cacheDB(t, s, ""), cacheDB(t, s, "placement=local"), cacheDB(t, s, "placement=remote")} {
+			_, err := db.Exec("CREATE TABLE here AS FROM range(1000)")
+			require.NoError(t, err)
+			query := fmt.Sprintf("FROM cloud.v%d", table)
+			if i > 1 { // These reuse fragments and uploads.
+				query = fmt.Sprintf("SELECT n FROM cloud.t%d JOIN here ON n = range", table)
+			}
 			readers.Go(func() {
 				for ctx.Err() == nil {
-					// Nor may it be older than what any other read has already seen.
-					floor, stats, n := max(acknowledged[table].Load(), seen[table].Load()), hybridduck.Stats{}, int64(0)
-					err := db.QueryRowContext(hybridduck.WithStats(t.Context(), &stats), fmt.Sprintf("FROM cloud.v%d", table)).Scan(&n)
+					floor, stats, n := acknowledged[table].Load(), hybridduck.Stats{}, int64(0)
+					if i > 0 || table == 0 { // Nor may it be older than what any other read has already seen.
+						floor = max(floor, seen[table].Load())
+					}
+					err := db.QueryRowContext(hybridduck.WithStats(t.Context(), &stats), query).Scan(&n)
 					if !assert.NoError(t, err) || !assert.GreaterOrEqual(t, n, floor) {
 						return
 					}

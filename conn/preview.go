@@ -5,8 +5,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"time"
+
+	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -32,15 +34,18 @@ func (r *run) preview(text string, args []driver.NamedValue) (result, error) {
 	}
 	q, err := r.previewable(b)
 	var p *preview.Preview
-	if q != nil && err == nil && len(q.Tables) > 0 && r.pool.cache != nil && !r.inTransaction() {
+	if q != nil && err == nil && len(q.Tables) > 0 && r.pool.cache != nil && !r.inTransaction() && !r.careful {
 		p, err = r.compose(q)
+		if _, failed := errors.AsType[*duckdb.Error](err); failed && r.ctx.Err() == nil && !isStale(err) {
+			return result{}, errCareful // Only the query itself can show whether the error is the user's.
+		}
 	}
 	if _, refused := errors.AsType[declinedError](err); err != nil && !refused {
 		return result{}, err
 	}
 	if p != nil {
 		r.route(RoutePlanned, "")
-		r.stats.Exact, r.stats.CacheHits = p.Exact, r.stats.CacheHits+p.Pieces
+		r.stats.Exact, r.cached.pieces = p.Exact, p.Hits
 		return result{relation: p.Rows}, nil
 	}
 
@@ -75,19 +80,19 @@ func (r *run) compose(q *read) (p *preview.Preview, err error) {
 	wanted := map[*remoteTable][]int{}
 	query.Walk(func(n *algebra.Node) {
 		if t := catalog.remote[n.Source]; t != nil && !t.View && !t.rowid {
-			wanted[t] = n.Fields
+			wanted[t] = append(wanted[t], n.Fields...)
 		}
 	})
 	r.pool.planner.get().samples.want(r, wanted)
 
 	choose, ok := r.ctx.Value(chooserKey{}).(preview.Chooser)
-	if !ok && r.shareLocal { // Otherwise the samples' keys could not be sent.
+	if !ok {
 		choose = preview.ByLineage
 	}
 	span := r.span.start(TraceCache, nil, q.SQL)
 	defer func() { span.end(TraceEnd{Err: err, Hit: p != nil}) }()
-	return (&preview.Composer{Query: query, Names: q.Columns, MinRows: r.pool.options.PreviewRows, Cache: r.pool.cache,
-		Runner: previewRunner{r, q, catalog}, Choose: choose}).Compose()
+	return (&preview.Composer{Query: query, Names: q.Columns, MinRows: r.pool.options.PreviewRows, Settings: fmt.Sprint(r.settings.shared),
+		KeepLocal: !r.shareLocal, Cache: r.pool.cache, Runner: previewRunner{r, q}, Choose: choose}).Compose()
 }
 
 func (r *run) normalized(q *read, catalog *planCatalog) (query *algebra.Query, err error) {
@@ -106,14 +111,17 @@ func (r *run) normalized(q *read, catalog *planCatalog) (query *algebra.Query, e
 // A previewRunner implements preview.Runner.
 type previewRunner struct {
 	*run
-	read    *read
-	catalog *planCatalog
+	read *read
 }
 
-func (r previewRunner) Bind(rows *duck.Relation) string {
+func (r previewRunner) Bind(at algebra.Site, rows *duck.Relation) (_ string, err error) {
 	n := r.newInput()
-	r.local().SetInput(n, rows)
-	return inputCall(n)
+	if at == algebra.Client {
+		r.local().SetInput(n, rows)
+	} else {
+		_, err = r.upload(r.siteByID(at), n, rows)
+	}
+	return inputCall(n), err
 }
 
 func (r previewRunner) Local(sql string) (*duck.Relation, error) {
@@ -121,33 +129,22 @@ func (r previewRunner) Local(sql string) (*duck.Relation, error) {
 	return rows, r.runFragment(remote.Query{SQL: sql, Fragment: !repeats(r.read.Columns)}, rows)
 }
 
-func (r previewRunner) Fetch(query *algebra.Query) (*duck.Relation, []*remote.Lineage, error) {
-	e, err := r.planFetch(query)
+// Fetch goes past the cache, in which the composer keeps the rows itself.
+func (r previewRunner) Fetch(at algebra.Site, sql string) (*duck.Relation, *remote.Lineage, error) {
+	r.noteQuery()
+	rows := duck.NewRelation(duck.Options{})
+	st, err := r.issue(r.siteByID(at), sql, rows, func(st *remote.Statement) *remote.Step {
+		return st.Query(remote.Query{SQL: sql, Fragment: true}, rows)
+	})
 	if err != nil {
 		return nil, nil, err
 	}
-	first := len(r.steps)
-	if err := e.deliver(r.newInput()); err != nil {
-		return nil, nil, err
-	}
-	var lineage []*remote.Lineage
-	for _, st := range r.steps[first:] {
-		if st.SQL != "" && st.Step != nil {
-			stats, err := st.Wait(r.ctx)
-			if err != nil {
-				return nil, nil, err
-			}
-			lineage = append(lineage, stats.Lineage)
-		}
-	}
-	if len(lineage) == 0 || slices.Contains(lineage, nil) {
-		return nil, nil, nil
-	}
-	rows := e.started[e.plan.Result()].rows
-	return rows, lineage, rows.Wait(r.ctx)
+	stats, err := st.Wait(r.ctx)
+	return rows, stats.Lineage, err
 }
 
-func (r previewRunner) planFetch(query *algebra.Query) (_ *execution, err error) {
-	defer r.planning(r.read.SQL)(&err)
-	return r.place(&read{Tables: r.read.Tables}, query, r.catalog, algebra.Client)
+func (r previewRunner) TripBytes(at algebra.Site) float64 {
+	const unnoticed = 20 * time.Millisecond
+	link := r.siteByID(at).client.Link()
+	return link.Down * max(link.RTT, unnoticed).Seconds()
 }

@@ -1,12 +1,13 @@
 package conn
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/internal/mirror"
 	"github.com/hybridduck/hybridduck/lineagecache"
@@ -32,6 +33,7 @@ type sampler struct {
 	queue   []sampleJob // full samples, which are fetched one at a time
 	working bool
 	rest    map[sampleStage]time.Time // until when each is not to be fetched
+	widths  map[summaryKey]float64    // the bytes of a row, where they were far more than expected
 	schemas map[summaryKey]bool       // whose tables have all been asked for
 }
 
@@ -41,16 +43,14 @@ type sampleStage struct {
 }
 
 type sampleJob struct {
+	preview.Want
 	site    *site
-	table   *algebra.Source
-	fields  []int
 	header  remote.Header
 	summary *summaryEntry
-	cache   *lineagecache.Cache
 }
 
 func newSampler(s *summaries) *sampler {
-	return &sampler{summaries: s, rest: map[sampleStage]time.Time{}, schemas: map[summaryKey]bool{}}
+	return &sampler{summaries: s, rest: map[sampleStage]time.Time{}, widths: map[summaryKey]float64{}, schemas: map[summaryKey]bool{}}
 }
 
 // want asks for samples that have the given fields of each table. The next edit
@@ -91,11 +91,12 @@ func neighbours(catalog *remote.Catalog, t *remoteTable) (names []string) {
 }
 
 func (s *sampler) ask(r *run, t *remoteTable, fields []int, urgent bool) {
-	job := sampleJob{site: t.site, table: t.source(), fields: fields, header: r.header(t.site), cache: r.pool.cache, summary: s.summaries.request(r, t)}
-	head := preview.Head(job.cache, job.table, fields)
+	job := sampleJob{Want: preview.Want{Cache: r.pool.cache, Table: t.source(), Fields: fields},
+		site: t.site, header: r.header(t.site), summary: s.summaries.request(r, t)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if head != nil && urgent && s.claim(job.stage(false)) {
+	job.RowBytes = s.widths[job.stage(true).summaryKey]
+	if head := job.Head(); head != nil && urgent && s.claim(job.stage(false)) {
 		s.summaries.spawn(func() { s.fetch(job, head, false) })
 	}
 	if i := slices.IndexFunc(s.queue, func(j sampleJob) bool { return j.stage(true) == job.stage(true) }); i >= 0 && urgent {
@@ -110,7 +111,7 @@ func (s *sampler) ask(r *run, t *remoteTable, fields []int, urgent bool) {
 }
 
 func (j sampleJob) stage(full bool) sampleStage {
-	return sampleStage{summaryKey{j.table.Site, j.table.SQL}, full}
+	return sampleStage{summaryKey{j.Table.Site, j.Table.SQL}, full}
 }
 
 // claim reports whether a fetch may start, and if so keeps others from it. s.mu is held.
@@ -134,8 +135,9 @@ func (s *sampler) work() {
 		s.mu.Unlock()
 
 		if summary := s.summaries.await(s.summaries.ctx, job.summary); summary != nil {
-			request := preview.Sample(job.cache, job.table, summary, job.fields)
 			s.mu.Lock()
+			job.RowBytes = s.widths[job.stage(true).summaryKey]
+			request := job.Sample(summary)
 			claimed := request != nil && s.claim(job.stage(true))
 			s.mu.Unlock()
 			if claimed {
@@ -145,23 +147,45 @@ func (s *sampler) work() {
 	}
 }
 
+var errSampleTooLarge = errors.New("the sample is over its budget")
+
+// download counts the rows against the cache's size while they arrive, and stops once there is no room for them.
+func (j sampleJob) download(ctx context.Context, request *preview.Request, rows *duck.Relation) (remote.StepStats, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	fill, size := j.Cache.Start(ctx, lineagecache.Key{}, false), int64(0)
+	admit := func(more int64) bool {
+		if size += more; size > request.MaxBytes || !fill.Admit(more) {
+			stop(errSampleTooLarge)
+		}
+		return ctx.Err() == nil
+	}
+	stats, err := aside(ctx, j.site, j.header, func(ctx context.Context, statement *remote.Statement) (remote.StepStats, error) {
+		reuse := &remote.Reuse{Admit: admit, Done: func(remote.StepStats, *duck.Relation) { fill.Cancel() }}
+		return statement.Query(remote.Query{SQL: request.SQL, Last: true, Fragment: true, Reuse: reuse}, rows).Wait(ctx)
+	})
+	return stats, cmp.Or(context.Cause(ctx), err)
+}
+
 func (s *sampler) fetch(job sampleJob, request *preview.Request, full bool) {
 	start, rows := time.Now(), duck.NewRelation(duck.Options{})
-	stats, err := aside(s.summaries.ctx, job.site, job.header, func(ctx context.Context, statement *remote.Statement) (remote.StepStats, error) {
-		return statement.Query(remote.Query{SQL: request.SQL, Last: true, Fragment: true}, rows).Wait(ctx)
-	})
-	took := time.Since(start)
+	stats, err := job.download(s.summaries.ctx, request, rows)
+	took, stage := time.Since(start), job.stage(full)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
+	count, _ := rows.Len()
+	switch width := float64(rows.Size()) / float64(max(1, count)); {
 	case isStale(err):
-		delete(s.rest, job.stage(full))
+		delete(s.rest, stage)
+	case errors.Is(err, errSampleTooLarge) && width > 1.5*job.RowBytes:
+		s.widths[stage.summaryKey] = max(width, s.widths[stage.summaryKey])
+		delete(s.rest, stage)
 	case err != nil:
 	// A full sample may have overtaken the head.
-	case !full && preview.Head(job.cache, job.table, job.fields) == nil, request.Store(job.cache, rows, stats.Lineage, took):
+	case !full && job.Head() == nil, request.Store(job.Cache, rows, stats.Lineage, took):
 		if !full {
 			took /= restFactor
 		}
-		s.rest[job.stage(full)] = time.Now().Add(restFactor * took)
+		s.rest[stage] = time.Now().Add(restFactor * took)
 	}
 }

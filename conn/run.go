@@ -377,7 +377,7 @@ func (r *run) end(failure error) (err error) {
 
 // countBytes totals the steps, which must be over.
 func (r *run) countBytes() {
-	r.stats.BytesSent, r.stats.BytesReceived, r.stats.CacheHits = 0, 0, 0
+	r.stats.BytesSent, r.stats.BytesReceived, r.stats.CacheHits = 0, 0, r.cached.pieces
 	for _, st := range r.steps {
 		if st.Step != nil {
 			stats, _ := st.Wait(context.WithoutCancel(r.ctx)) // A step that failed has moved bytes too.

@@ -2,10 +2,14 @@ package lineagecache
 
 import (
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hybridduck/hybridduck/internal/duck"
@@ -70,6 +74,45 @@ func TestArrivingResultsCountAgainstTheSize(t *testing.T) {
 	}
 	fills[0].Store(result("any", 10_000, 0))
 	require.True(t, holds(c, ""))
+	require.Zero(t, c.reserved)
+	require.Empty(t, c.fills)
+}
+
+func TestTheSizeHoldsUnderLoad(t *testing.T) {
+	const capacity = 100_000
+	c := New(capacity)
+	check := func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		var sum int64
+		for _, it := range c.entries {
+			sum += it.Size
+		}
+		assert.Equal(t, sum, c.size)
+		assert.LessOrEqual(t, sum+c.reserved, int64(capacity))
+	}
+	var users sync.WaitGroup
+	for seed := range uint64(8) {
+		users.Go(func() {
+			r := rand.New(rand.NewPCG(seed, 0))
+			for range 2000 {
+				name, size := fmt.Sprint(r.IntN(40)), entryOverhead+r.IntN(capacity/3)
+				fill := c.Start(t.Context(), NewKey(name), r.IntN(2) == 0)
+				admitted := fill.Admit(int64(size/2)) && fill.Admit(int64(size/2))
+				check()
+				if admitted && r.IntN(4) > 0 {
+					fill.Store(result(name, size, 0))
+				} else {
+					fill.Cancel()
+					c.Add(result(name, size, time.Duration(r.IntN(1e9))))
+				}
+				c.Touch(NewKey(fmt.Sprint(r.IntN(40))))
+				check()
+			}
+		})
+	}
+	users.Wait()
+	require.NotEmpty(t, c.List())
 	require.Zero(t, c.reserved)
 	require.Empty(t, c.fills)
 }

@@ -16,11 +16,15 @@ type subject struct {
 
 var (
 	subjects = []subject{
-		{"lineitem", []string{"l_orderkey", "l_quantity", "l_returnflag"}, []string{"l_tax < 0.0%d", "l_linenumber = 1 + %d %% 7", "day(l_commitdate) <= %d"}},
-		{"orders", []string{"o_orderkey", "o_orderdate", "o_orderstatus"}, []string{"year(o_orderdate) = 1992 + %d %% 7", "o_totalprice < %d0000"}},
-		{"customer", []string{"c_custkey", "c_name", "c_acctbal"}, []string{"c_nationkey <= %d", "c_acctbal BETWEEN %d000 AND 9500"}},
-		{"part", []string{"p_partkey", "p_type", "p_container"}, []string{"p_size <= 2 * %d", "p_mfgr LIKE '%%' || (1 + %d %% 5)"}},
-		{"supplier", []string{"s_suppkey", "s_name", "s_phone"}, []string{"s_nationkey >= 2 * %d"}},
+		{"lineitem", []string{"l_orderkey", "l_quantity", "l_returnflag", "l_shipdate"},
+			[]string{"l_tax < 0.0%d", "l_linenumber = 1 + %d %% 7", "day(l_commitdate) <= %d", "l_extendedprice * (1 - l_discount) > %d * 9000"}},
+		{"orders", []string{"o_orderkey", "o_orderdate", "o_orderstatus", "o_totalprice"},
+			[]string{"year(o_orderdate) = 1992 + %d %% 7", "o_totalprice < %d0000", "o_orderpriority LIKE (1 + %d %% 5) || '%%'"}},
+		{"customer", []string{"c_custkey", "c_name", "c_acctbal", "c_mktsegment"},
+			[]string{"c_nationkey <= %d", "c_acctbal BETWEEN %d000 AND 9500", "c_nationkey = 2 * %d"}},
+		{"part", []string{"p_partkey", "p_type", "p_container", "p_size"},
+			[]string{"p_size <= 2 * %d", "p_mfgr LIKE '%%' || (1 + %d %% 5)", "p_retailprice < 1%d00"}},
+		{"supplier", []string{"s_suppkey", "s_name", "s_phone"}, []string{"s_nationkey >= 2 * %d", "s_acctbal < %d000"}},
 	}
 	// foreignKeys holds two tables and the condition that joins them.
 	foreignKeys = [][3]string{
@@ -29,40 +33,83 @@ var (
 	}
 )
 
-// editingSession returns the texts of one query as someone adds joins, columns and filters to it, and changes the filters.
-func editingSession(r *rand.Rand, length int) (texts []string) {
-	joined := []subject{subjects[r.IntN(len(subjects))]}
-	from, columns, filters := joined[0].table, []string{joined[0].columns[0]}, map[string]int{}
-	for len(texts) < length {
-		where := []string{"true"}
-		for _, s := range joined {
-			for _, f := range s.filters {
-				if digit := filters[f]; digit > 0 {
-					where = append(where, fmt.Sprintf(f, digit))
-				}
-			}
-		}
-		if text := "SELECT " + strings.Join(columns, ", ") + " FROM " + from + " WHERE " + strings.Join(where, " AND "); !slices.Contains(texts, text) {
-			texts = append(texts, text)
-		}
+// firstLook is a preview after which the table's sample has all of the subject's columns.
+func (s subject) firstLook() string {
+	return "PREVIEW SELECT " + strings.Join(s.columns, ", ") + " FROM " + s.table
+}
 
-		s := joined[r.IntN(len(joined))]
-		switch r.IntN(4) {
-		case 0:
-			if c := s.columns[r.IntN(len(s.columns))]; !slices.Contains(columns, c) {
-				columns = append(columns, c)
-			}
-		case 1:
-			key := foreignKeys[r.IntN(len(foreignKeys))]
-			if i := slices.Index(key[:2], s.table); i >= 0 {
-				other := func(s subject) bool { return s.table == key[1-i] }
-				if !slices.ContainsFunc(joined, other) {
-					joined, from = append(joined, subjects[slices.IndexFunc(subjects, other)]), from+" JOIN "+key[1-i]+" ON "+key[2]
-				}
-			}
-		default:
-			filters[s.filters[r.IntN(len(s.filters))]] = 1 + r.IntN(9)
+// A draft is a query that someone is writing.
+type draft struct {
+	*rand.Rand
+	joined  []subject
+	from    string
+	columns []string
+	filters []filter // in the order in which they were typed
+}
+
+type filter struct {
+	template string
+	digit    int
+}
+
+func pick[T any](r *rand.Rand, items []T) T { return items[r.IntN(len(items))] }
+
+// editingSession returns the texts of one query, which starts as a join of two tables, as someone works on it.
+func editingSession(r *rand.Rand, length int) (texts []string) {
+	first := pick(r, subjects)
+	d := &draft{Rand: r, joined: []subject{first}, from: first.table, columns: []string{first.columns[0]}}
+	for len(d.joined) < 2 {
+		d.addJoin()
+	}
+	edits := []func(){d.addColumn, d.addColumn, d.addJoin, d.addJoin, d.addFilter, d.addFilter, d.addFilter, d.changeFilter, d.changeFilter, d.removeFilter}
+	for ; len(texts) < length; pick(r, edits)() {
+		if text := d.String(); !slices.Contains(texts, text) {
+			texts = append(texts, text)
 		}
 	}
 	return texts
+}
+
+func (d *draft) String() string {
+	text, word := "SELECT "+strings.Join(d.columns, ", ")+" FROM "+d.from, " WHERE "
+	for _, f := range d.filters {
+		text, word = text+word+fmt.Sprintf(f.template, f.digit), " AND "
+	}
+	return text
+}
+
+func (d *draft) addColumn() {
+	if c := pick(d.Rand, pick(d.Rand, d.joined).columns); !slices.Contains(d.columns, c) {
+		d.columns = append(d.columns, c)
+	}
+}
+
+func (d *draft) addJoin() {
+	key := pick(d.Rand, foreignKeys)
+	for i, table := range key[:2] {
+		this, other := func(s subject) bool { return s.table == table }, func(s subject) bool { return s.table == key[1-i] }
+		if slices.ContainsFunc(d.joined, other) && !slices.ContainsFunc(d.joined, this) {
+			d.joined, d.from = append(d.joined, subjects[slices.IndexFunc(subjects, this)]), d.from+" JOIN "+table+" ON "+key[2]
+		}
+	}
+}
+
+func (d *draft) addFilter() {
+	template := pick(d.Rand, pick(d.Rand, d.joined).filters)
+	if !slices.ContainsFunc(d.filters, func(f filter) bool { return f.template == template }) {
+		d.filters = append(d.filters, filter{template, 1 + d.IntN(9)})
+	}
+}
+
+func (d *draft) changeFilter() {
+	if len(d.filters) > 0 {
+		d.filters[d.IntN(len(d.filters))].digit = 1 + d.IntN(9)
+	}
+}
+
+func (d *draft) removeFilter() {
+	if len(d.filters) > 0 {
+		i := d.IntN(len(d.filters))
+		d.filters = slices.Delete(d.filters, i, i+1)
+	}
 }

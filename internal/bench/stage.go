@@ -113,7 +113,7 @@ func (s *Stage) Close() (err error) {
 
 // Connect returns a new client with no cache that has read every table once, so that buffers are warm and statistics fetched.
 func (s *Stage) Connect(ctx context.Context) (*sql.DB, error) {
-	db, err := s.open(-1)
+	db, err := s.open(-1, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -126,9 +126,9 @@ func (s *Stage) Connect(ctx context.Context) (*sql.DB, error) {
 	return db, nil
 }
 
-func (s *Stage) open(cacheSize int64) (*sql.DB, error) {
+func (s *Stage) open(cacheSize int64, tracer hybridduck.Tracer) (*sql.DB, error) {
 	connector, err := hybridduck.NewConnector(hybridduck.Config{
-		Path: s.localPath, CacheSize: cacheSize, Remotes: []hybridduck.Remote{{Addr: s.link.Addr(), Token: s.server.Token()}},
+		Path: s.localPath, CacheSize: cacheSize, Tracer: tracer, Remotes: []hybridduck.Remote{{Addr: s.link.Addr(), Token: s.server.Token()}},
 		Init: func(ctx context.Context, c driver.ExecerContext) error {
 			_, err := c.ExecContext(ctx, "SET search_path = 'laptop.main,cloud.main'", nil)
 			return err

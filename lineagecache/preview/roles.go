@@ -18,15 +18,17 @@ const (
 
 // A shape is what composing needs to know of a query.
 type shape struct {
+	query   *algebra.Query
 	roles   map[*algebra.Node]role // of each remote scan
 	scans   []*algebra.Node        // the same, in a fixed order
 	parents map[*algebra.Node]*algebra.Node
+	regions map[*algebra.Node]*region // by root
 	// most bounds the rows of the true result, or is -1.
 	most int
 }
 
 func analyze(q *algebra.Query) *shape {
-	s := &shape{roles: map[*algebra.Node]role{}, parents: map[*algebra.Node]*algebra.Node{}, most: -1}
+	s := &shape{query: q, roles: map[*algebra.Node]role{}, parents: map[*algebra.Node]*algebra.Node{}, regions: map[*algebra.Node]*region{}, most: -1}
 	s.visit(q.Root, thins, true)
 	return s
 }
@@ -35,7 +37,7 @@ func analyze(q *algebra.Query) *shape {
 func (s *shape) visit(n *algebra.Node, r role, onTop bool) {
 	switch n.Op {
 	case algebra.OpScan:
-		if _, seen := s.roles[n]; n.Source.Site > algebra.Client {
+		if _, seen := s.roles[n]; isRemote(n) {
 			if s.roles[n] = max(r, s.roles[n]); !seen {
 				s.scans = append(s.scans, n)
 			}
@@ -99,13 +101,23 @@ func (s *shape) roleOfInput(n *algebra.Node, i int, onTop bool) role {
 	return invents
 }
 
-// core returns the largest tree of filters and joins that hands on scan's rows.
-func (s *shape) core(scan *algebra.Node) *algebra.Node {
-	for n := scan; ; n = s.parents[n] {
-		parent := s.parents[n]
-		if parent == nil || parent.Is(algebra.Volatile|algebra.Pinned) || !parent.Output().Covers(n.Output()) ||
-			!slices.Contains([]algebra.Op{algebra.OpFilter, algebra.OpJoin, algebra.OpFence, algebra.OpProject}, parent.Op) {
-			return n
-		}
+// region returns the largest one that has scan as a leaf.
+func (s *shape) region(scan *algebra.Node) *region {
+	root := scan
+	for parent := s.parents[root]; parent != nil && handsOn(parent, slices.Index(parent.In, root)); parent = s.parents[root] {
+		root = parent
 	}
+	if s.regions[root] == nil {
+		s.regions[root] = newRegion(s.query, root)
+	}
+	return s.regions[root]
+}
+
+// showsAll reports whether each row of n is a row of the result, up to a limit.
+func (s *shape) showsAll(n *algebra.Node) bool {
+	parent := s.parents[n]
+	if parent == nil {
+		return n == s.query.Root
+	}
+	return slices.Contains([]algebra.Op{algebra.OpProject, algebra.OpSort, algebra.OpLimit}, parent.Op) && s.showsAll(parent)
 }

@@ -1,8 +1,7 @@
 package preview
 
 import (
-	"fmt"
-	"maps"
+	"slices"
 
 	"github.com/hybridduck/hybridduck/internal/algebra"
 	"github.com/hybridduck/hybridduck/rewrite"
@@ -10,32 +9,32 @@ import (
 
 // These let a benchmark build the choosers that ByLineage is compared with.
 
-// Size returns the rows of the group's smallest piece, and whether the query filters any of its pieces.
-func (g *Group) Size() (rows int64, filtered bool) {
+// Size returns the rows of the group's smallest sample, and whether the query filters any of its samples.
+func (g *Group) Size() (rows int, filtered bool) {
+	f := g.failure
 	for i, scan := range g.scans {
-		if n, _ := g.composer.pieces[scan].rows.Len(); i == 0 || n < rows {
+		if n := length(f.composer.samples.inputs[scan].rows); i == 0 || n < rows {
 			rows = n
 		}
-		parent := g.composer.shape.parents[scan]
-		filtered = filtered || parent != nil && parent.Op == algebra.OpFilter
+		filtered = filtered || len(within(f.region.conds, []*algebra.Node{scan})) > 0
 	}
 	return rows, filtered
 }
 
-// RowsFrom counts the preview's rows when only a part of the group, above 0 and at most 1, is used.
+// RowsFrom counts the rows of the joins when only a part of the group, above 0 and at most 1, is used.
 func (g *Group) RowsFrom(part float64) (int, error) {
-	c, scan := g.composer, g.scans[0]
-	smaller, pieces := *c.pieces[scan], maps.Clone(c.pieces)
-	size, _ := smaller.rows.Len()
-	pieces[scan], c.items[&smaller] = &smaller, fmt.Sprintf("(FROM %s LIMIT %d)", c.items[c.pieces[scan]], int64(part*float64(size)))
-	q := c.over(c.Query.Root, pieces)
-	rows, err := c.Runner.Local(rewrite.SQL(q, rewrite.Fragment{Root: q.Root}))
-	count, _ := rows.Len()
-	return int(count), err
+	c, r, scan := g.failure.composer, g.failure.region, g.scans[0]
+	leaves := slices.Clone(r.leaves)
+	leaves[slices.Index(leaves, scan)] = algebra.Limit(scan, int(part*float64(length(c.samples.inputs[scan].rows))))
+	rows, err := c.local(c.samples, rewrite.Fragment{Root: join(leaves, r.conds, r.tests)})
+	if err != nil {
+		return 0, err
+	}
+	return length(rows), nil
 }
 
-// Suffices fetches the group again, keeps nothing, and reports whether that gave enough rows.
+// Suffices fetches the group again, keeps nothing, and reports whether that gave the preview.
 func (g *Group) Suffices() (bool, error) {
-	preview, _, err := g.fetch(1)
+	preview, err := g.recreate(false)
 	return preview != nil, err
 }
