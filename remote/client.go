@@ -8,7 +8,6 @@ package remote
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,11 +16,7 @@ import (
 	"time"
 
 	"github.com/hybridduck/hybridduck/remote/protocol"
-	"github.com/hybridduck/hybridduck/remote/transport"
 )
-
-// udpRetry is how often a client that has fallen back on TCP looks whether UDP works again.
-const udpRetry = time.Minute
 
 // A Client reaches one site. It dials when first needed and again after a loss. It is safe for concurrent use.
 type Client struct {
@@ -92,7 +87,7 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 		d := &dial{done: make(chan struct{})}
 		c.dialing = d
 		c.routines.Go(func() {
-			d.conn, d.err = c.dial(true)
+			d.conn, d.err = c.dial()
 			c.mu.Lock()
 			c.dialing = nil
 			c.mu.Unlock()
@@ -109,69 +104,6 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 		return d.conn, nil
 	case <-ctx.Done():
 		return nil, unsentError{fmt.Errorf("%w: %s: %w", ErrUnavailable, c.Addr(), ctx.Err())}
-	}
-}
-
-// dial connects, logs in, and makes the result the client's connection.
-func (c *Client) dial(mayFallBack bool) (*connection, error) {
-	ctx, cancel := context.WithTimeout(c.ctx, c.config.ConnectTimeout)
-	defer cancel()
-	secret, tlsConfig, err := c.config.credentials(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", ErrUnauthorized, c.Addr(), err)
-	}
-	var raw transport.Conn
-	fellBack := false
-	if mayFallBack {
-		raw, fellBack, err = transport.Dial(ctx, c.Addr(), tlsConfig, c.config.ConnectTimeout)
-	} else {
-		raw, err = transport.DialDirect(ctx, c.Addr(), tlsConfig, c.config.ConnectTimeout)
-	}
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, errWrongKey) {
-		return nil, fmt.Errorf("%w: %s: %w", ErrUnauthorized, c.Addr(), err)
-	} else if err != nil {
-		return nil, &lostError{c.Addr(), err}
-	}
-	conn := newConnection(c, raw)
-	if _, err := conn.request(ctx, protocol.KindHello, &protocol.Hello{Version: protocol.Version, Secret: secret}); err != nil {
-		raw.Close("")
-		if ctx.Err() != nil {
-			err = &lostError{c.Addr(), err}
-		}
-		return nil, err
-	}
-	c.mu.Lock()
-	if c.conn = conn; c.watching {
-		c.routines.Go(conn.watch)
-	}
-	c.mu.Unlock()
-	c.routines.Go(func() { c.keep(conn, fellBack) })
-	return conn, nil
-}
-
-// keep looks after a connection until it ends. A fallback gives way once UDP works, and
-// closes when nothing uses it any more.
-func (c *Client) keep(conn *connection, fellBack bool) {
-	defer conn.Close("")
-	c.routines.Go(conn.probe)
-	var retry <-chan time.Time
-	if fellBack {
-		retry = time.Tick(udpRetry)
-	}
-	for replaced := false; ; {
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-conn.Context().Done():
-			return
-		case <-retry:
-			if !replaced {
-				_, err := c.dial(false)
-				replaced = err == nil
-			} else if conn.users.Load() == 0 {
-				return
-			}
-		}
 	}
 }
 

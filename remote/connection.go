@@ -160,31 +160,6 @@ func (c *connection) refusal(f protocol.Frame, catalog *Catalog) error {
 	return siteError(c.client.Addr(), f, catalog)
 }
 
-// probe measures a distant link, down and then up. That also opens both congestion windows, so the
-// first real transfer starts at speed. If it fails, real transfers do the measuring.
-func (c *connection) probe() {
-	rtt := c.link().RTT
-	if rtt < transport.NearRTT {
-		return
-	}
-	stream, err := c.OpenStream(c.Context())
-	if err != nil {
-		return
-	}
-	defer stream.Reset(transport.Abandoned)
-	stream.Yield()
-	in := protocol.NewReader(stream)
-	defer in.Release()
-	request, _ := protocol.Append(nil, protocol.KindProbe, 0, nil, false)
-	if stream.Queue(request) != nil || c.down.ReceiveProbe(in) != nil || protocol.SendProbe(stream, protocol.ProbeUpBytes, rtt) != nil {
-		return
-	}
-	var end protocol.End
-	if f, err := in.Next(); err == nil && f.Kind == protocol.KindEnd && f.Decode(&end) == nil {
-		c.noteUpRate(end)
-	}
-}
-
 func (c *connection) noteUpRate(end protocol.End) {
 	if end.Rate > 0 {
 		c.up.Store(end.Rate)

@@ -156,6 +156,8 @@ type End struct {
 	Lineage Lineage
 	// Unchanged says that the query did not run: the client has its result, or it was put off.
 	Unchanged bool
+	// Starved ends a probe that its congestion window held back, though the link had room.
+	Starved bool
 }
 
 func (m *End) code(c *coder) {
@@ -165,6 +167,7 @@ func (m *End) code(c *coder) {
 	number(c, &m.Rate)
 	m.Lineage.code(c)
 	c.flag(&m.Unchanged)
+	c.flag(&m.Starved)
 }
 
 // EndTx commits or rolls back.

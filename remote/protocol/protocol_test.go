@@ -26,7 +26,7 @@ func messages() []Message {
 			{Name: "a", Ordinal: 1, Value: []any{int64(-1), nil, "x", [1]any{1.5}, map[string]any{"f": true}, m, duckdb.UUID{1}, duckdb.Interval{Days: -1}}},
 			{Ordinal: 2, Value: duckdb.Typed(time.Unix(-5, 6).In(time.FixedZone("", -60)), duckdb.TYPE_DATE)},
 		}},
-		&Changes{{"t", 1}}, &End{1, 2, 3, 4, Lineage{5, 6, []string{"t"}, true}, true}, &EndTx{Tx{ID: 1, Begin: true}, true, 2}, &Error{CodeSQL, duckdb.ErrorTypeBinder, "no"},
+		&Changes{{"t", 1}}, &End{1, 2, 3, 4, Lineage{5, 6, []string{"t"}, true}, true, true}, &EndTx{Tx{ID: 1, Begin: true}, true, 2}, &Error{CodeSQL, duckdb.ErrorTypeBinder, "no"},
 	}
 }
 

@@ -220,8 +220,9 @@ func (p *peer) dispatch(r *request, f protocol.Frame) (err error) {
 
 func (r *request) probe() error {
 	r.stream.Yield()
-	if err := protocol.SendProbe(r.stream, protocol.ProbeDownBytes, r.conn.Stats().MinRTT); err != nil {
-		return err
+	_, err := protocol.SendProbe(r.stream, protocol.ProbeDownBytes, r.conn.Stats().MinRTT, func() time.Duration { return r.conn.Stats().LatestRTT })
+	if err == nil {
+		_, err = r.up.ReceiveProbe(r.in)
 	}
-	return r.up.ReceiveProbe(r.in)
+	return err
 }

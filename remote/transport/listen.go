@@ -21,6 +21,7 @@ type Listener struct {
 	quic     *quic.Transport
 	handle   func(Conn)
 	sockets  chan struct{} // one element for each TCP connection
+	bonds    bonder
 	ctx      context.Context
 	cancel   context.CancelFunc
 	routines sync.WaitGroup
@@ -28,13 +29,15 @@ type Listener struct {
 
 // Listen calls handle, in a goroutine of its own, for each connection; handle returns when it has
 // ended. resetKey, if it is the same after a restart, tells old clients at once to connect again.
-func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTCP int, handle func(Conn)) (*Listener, error) {
-	l := &Listener{tls: tlsConfig, handle: handle, sockets: make(chan struct{}, maxTCP)}
+// limit bounds the TCP connections, and the bonds.
+func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, limit int, handle func(Conn)) (*Listener, error) {
+	l := &Listener{tls: tlsConfig, handle: handle, sockets: make(chan struct{}, limit)}
+	l.bonds = bonder{lanes: make(chan struct{}, limit*bondLanes), forming: map[bondID][]lane{}}
 	if err := l.bind(addr); err != nil {
 		return nil, err
 	}
 	l.quic = &quic.Transport{Conn: l.udp, StatelessResetKey: (*quic.StatelessResetKey)(&resetKey)}
-	direct, err := l.quic.Listen(withALPN(tlsConfig), serverConfig())
+	direct, err := l.quic.Listen(withALPN(tlsConfig, alpn, laneALPN), serverConfig())
 	if err != nil {
 		return nil, errors.Join(err, l.udp.Close(), l.tcp.Close())
 	}
@@ -45,7 +48,7 @@ func Listen(addr string, tlsConfig *tls.Config, resetKey [32]byte, maxTCP int, h
 			if err != nil {
 				return
 			}
-			l.routines.Go(func() { handle(quicConn{conn, func() {}}) })
+			l.routines.Go(func() { l.serveQUIC(&quicConn{conn, func() {}}) })
 		}
 	})
 	l.routines.Go(l.acceptSockets)
@@ -111,12 +114,24 @@ func (l *Listener) acceptSockets() {
 	}
 }
 
+func (l *Listener) serveQUIC(conn *quicConn) {
+	if conn.ConnectionState().TLS.NegotiatedProtocol == laneALPN {
+		l.bonds.join(conn, l.serveMux)
+	} else {
+		l.handle(conn)
+	}
+}
+
+func (l *Listener) serveMux(conn Conn) {
+	defer conn.Close("")
+	defer context.AfterFunc(l.ctx, func() { conn.Close("") })()
+	l.handle(conn)
+}
+
 func (l *Listener) serveTCP(raw net.Conn) {
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
 	if conn, err := acceptTCP(ctx, raw, l.tls); err == nil {
-		defer conn.Close("")
-		defer context.AfterFunc(l.ctx, func() { conn.Close("") })()
-		l.handle(conn)
+		l.serveMux(conn)
 	}
 }

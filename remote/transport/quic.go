@@ -34,6 +34,14 @@ func DialQUIC(ctx context.Context, addr string, tlsConfig *tls.Config, timeout t
 	if err != nil {
 		return nil, err
 	}
+	conn, err := dialQUIC(ctx, peer, withALPN(tlsConfig, alpn), timeout)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func dialQUIC(ctx context.Context, peer *net.UDPAddr, tlsConfig *tls.Config, timeout time.Duration) (*quicConn, error) {
 	network := "udp6"
 	if peer.IP.To4() != nil {
 		network = "udp4"
@@ -45,12 +53,12 @@ func DialQUIC(ctx context.Context, addr string, tlsConfig *tls.Config, timeout t
 	t := &quic.Transport{Conn: socket}
 	release := sync.OnceFunc(func() { _, _ = t.Close(), socket.Close() })
 	// The connection's window covers every stream's, so that unread results starve nothing.
-	conn, err := t.Dial(ctx, peer, withALPN(tlsConfig), quicConfig(quicWindow*MaxStreams, timeout))
+	conn, err := t.Dial(ctx, peer, tlsConfig, quicConfig(quicWindow*MaxStreams, timeout))
 	if err != nil {
 		release()
 		return nil, err
 	}
-	return quicConn{conn, release}, nil
+	return &quicConn{conn, release}, nil
 }
 
 // resolve prefers IPv4, as net.Listen does for a name.
@@ -77,22 +85,22 @@ type quicConn struct {
 	release func()
 }
 
-func (c quicConn) OpenStream(ctx context.Context) (Stream, error) {
+func (c *quicConn) OpenStream(ctx context.Context) (Stream, error) {
 	s, err := c.OpenStreamSync(ctx)
 	return quicStream{s}, err
 }
 
-func (c quicConn) AcceptStream(ctx context.Context) (Stream, error) {
+func (c *quicConn) AcceptStream(ctx context.Context) (Stream, error) {
 	s, err := c.Conn.AcceptStream(ctx)
 	return quicStream{s}, err
 }
 
-func (c quicConn) Stats() Stats {
+func (c *quicConn) Stats() Stats {
 	s := c.ConnectionStats()
-	return Stats{s.MinRTT, s.BytesSent, s.BytesReceived}
+	return Stats{s.MinRTT, s.LatestRTT, s.BytesSent, s.BytesReceived}
 }
 
-func (c quicConn) Close(reason string) {
+func (c *quicConn) Close(reason string) {
 	_ = c.CloseWithError(0, reason) // It fails only if already closed.
 	c.release()
 }

@@ -1,6 +1,8 @@
 // Package transport makes the encrypted connections between a client and a site, each of which carries many
-// streams. They are QUIC, or else TLS on the same TCP port: where UDP is blocked, and where the site is so near
-// that QUIC's cost for each packet would be the limit.
+// streams. There are three kinds:
+//   - QUIC;
+//   - TLS on the same TCP port, where UDP is blocked or the site is so near that QUIC's cost for each packet is the limit;
+//   - a bond of several QUIC connections, where the congestion window of one is the limit.
 package transport
 
 import (
@@ -39,7 +41,8 @@ type Conn interface {
 // Stats describe a connection so far.
 type Stats struct {
 	MinRTT         time.Duration
-	Sent, Received uint64 // bytes
+	LatestRTT      time.Duration // of a QUIC connection, else zero
+	Sent, Received uint64        // bytes
 }
 
 // A Stream is one request and its answer. One goroutine may read while another writes, and any may reset it.
@@ -89,8 +92,8 @@ func (r Reason) Error() string {
 	return "the stream was cancelled"
 }
 
-func withALPN(c *tls.Config) *tls.Config {
+func withALPN(c *tls.Config, names ...string) *tls.Config {
 	c = c.Clone()
-	c.NextProtos, c.MinVersion = []string{alpn}, tls.VersionTLS13
+	c.NextProtos, c.MinVersion = names, tls.VersionTLS13
 	return c
 }

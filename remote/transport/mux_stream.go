@@ -19,9 +19,9 @@ func newBlock() []byte { return blocks.Get().(*[maxSegment]byte)[:0] }
 
 func freeBlock(b []byte) { blocks.Put((*[maxSegment]byte)(b[:maxSegment])) }
 
-// A tcpStream is guarded by its connection's mutex.
-type tcpStream struct {
-	conn    *tcpConn
+// A muxStream is guarded by its connection's mutex.
+type muxStream struct {
+	conn    *mux
 	id      uint32
 	ctx     context.Context // its cause is the error of a write
 	cancel  context.CancelCauseFunc
@@ -38,14 +38,14 @@ type tcpStream struct {
 }
 
 // newStream needs c.mu, and a slot.
-func (c *tcpConn) newStream(id uint32) *tcpStream {
-	s := &tcpStream{conn: c, id: id, window: tcpWindow, credit: tcpWindow}
+func (c *mux) newStream(id uint32) *muxStream {
+	s := &muxStream{conn: c, id: id, window: muxWindow, credit: muxWindow}
 	s.ctx, s.cancel = context.WithCancelCause(c.ctx)
 	s.changed.L, c.streams[id] = &c.mu, s
 	return s
 }
 
-func (s *tcpStream) receive(kind byte, value int, data []byte) error {
+func (s *muxStream) receive(kind byte, value int, data []byte) error {
 	defer s.changed.Broadcast()
 	switch last := len(s.unread) - 1; kind {
 	case segmentData:
@@ -64,7 +64,7 @@ func (s *tcpStream) receive(kind byte, value int, data []byte) error {
 	case segmentReset:
 		s.fail(Reason(value))
 	case segmentCredit:
-		if s.credit += value; s.credit > tcpWindow {
+		if s.credit += value; s.credit > muxWindow {
 			return errSegment
 		}
 	}
@@ -72,7 +72,7 @@ func (s *tcpStream) receive(kind byte, value int, data []byte) error {
 }
 
 // fail ends both directions. What has arrived can still be read.
-func (s *tcpStream) fail(err error) {
+func (s *muxStream) fail(err error) {
 	s.readErr = cmp.Or(s.readErr, err)
 	s.cancel(err)
 	s.retire()
@@ -80,17 +80,17 @@ func (s *tcpStream) fail(err error) {
 }
 
 // open reports whether the connection still knows the stream.
-func (s *tcpStream) open() bool { return s.conn.streams[s.id] == s }
+func (s *muxStream) open() bool { return s.conn.streams[s.id] == s }
 
 // retire frees the stream's slot once both directions have ended.
-func (s *tcpStream) retire() {
+func (s *muxStream) retire() {
 	if s.readErr != nil && s.ctx.Err() != nil && s.open() {
 		delete(s.conn.streams, s.id)
 		<-s.conn.slots
 	}
 }
 
-func (s *tcpStream) Read(p []byte) (n int, err error) {
+func (s *muxStream) Read(p []byte) (n int, err error) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	for len(s.unread) == 0 && s.readErr == nil && !s.readBy.passed {
@@ -106,14 +106,14 @@ func (s *tcpStream) Read(p []byte) (n int, err error) {
 		freeBlock(s.unread[0])
 		s.unread[0], s.unread, s.offset = nil, s.unread[1:], 0
 	}
-	if s.owed += n; s.owed >= tcpWindow/4 && s.readErr == nil {
+	if s.owed += n; s.owed >= muxWindow/4 && s.readErr == nil {
 		s.conn.send(segmentCredit, s.id, s.owed)
 		s.window, s.owed = s.window+s.owed, 0
 	}
 	return n, nil
 }
 
-func (s *tcpStream) Write(p []byte) (n int, err error) {
+func (s *muxStream) Write(p []byte) (n int, err error) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -125,11 +125,11 @@ func (s *tcpStream) Write(p []byte) (n int, err error) {
 			return n, os.ErrDeadlineExceeded
 		case s.credit == 0:
 			s.changed.Wait()
-		case len(c.out) >= maxQueued:
+		case len(c.out) >= c.maxQueued:
 			c.waiting = append(c.waiting, s)
 			s.changed.Wait()
 		default:
-			size := min(len(p)-n, s.credit, maxSegment)
+			size := min(len(p)-n, s.credit, maxSegment, c.maxQueued)
 			c.send(segmentData, s.id, size, p[n:n+size]...)
 			n, s.credit = n+size, s.credit-size
 		}
@@ -137,13 +137,13 @@ func (s *tcpStream) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Queue is Write, since the kernel's buffer does the rest.
-func (s *tcpStream) Queue(p []byte) error {
+// Queue is Write, which waits only for room in the connection's queue.
+func (s *muxStream) Queue(p []byte) error {
 	_, err := s.Write(p)
 	return err
 }
 
-func (s *tcpStream) Close() error {
+func (s *muxStream) Close() error {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if s.ctx.Err() == nil {
@@ -155,12 +155,12 @@ func (s *tcpStream) Close() error {
 }
 
 // End relies on the order of segments: the peer has the whole stream before it hears of the reset.
-func (s *tcpStream) End() {
+func (s *muxStream) End() {
 	_ = s.Close() // It cannot fail.
 	s.Reset(Abandoned)
 }
 
-func (s *tcpStream) Reset(reason Reason) {
+func (s *muxStream) Reset(reason Reason) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if s.open() {
@@ -172,22 +172,22 @@ func (s *tcpStream) Reset(reason Reason) {
 	s.writeBy.stop()
 }
 
-func (s *tcpStream) Context() context.Context { return s.ctx }
+func (s *muxStream) Context() context.Context { return s.ctx }
 
-func (s *tcpStream) Abandoned() bool { return errors.Is(context.Cause(s.ctx), Abandoned) }
+func (s *muxStream) Abandoned() bool { return errors.Is(context.Cause(s.ctx), Abandoned) }
 
-func (*tcpStream) Yield() {}
+func (*muxStream) Yield() {}
 
-func (s *tcpStream) SetReadDeadline(t time.Time) error { return s.readBy.set(s, t) }
+func (s *muxStream) SetReadDeadline(t time.Time) error { return s.readBy.set(s, t) }
 
-func (s *tcpStream) SetWriteDeadline(t time.Time) error { return s.writeBy.set(s, t) }
+func (s *muxStream) SetWriteDeadline(t time.Time) error { return s.writeBy.set(s, t) }
 
 type deadline struct {
 	timer  *time.Timer
 	passed bool
 }
 
-func (d *deadline) set(s *tcpStream, t time.Time) error {
+func (d *deadline) set(s *muxStream, t time.Time) error {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if d.stop(); t.IsZero() {
