@@ -134,7 +134,7 @@ func (r *run) place(q *read, query *algebra.Query, catalog *planCatalog, target 
 	}
 	rewrite.Normalize(query)
 	if r.placement == sites.Cost && !options.FixedOrder {
-		rewrite.Distribute(query)
+		rewrite.Thin(query)
 	}
 	summaries, err := catalog.summaries(query)
 	if err != nil {

@@ -130,7 +130,7 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 	type pair struct{ left, right *origin }
 	var pairs []pair
 	var domains []float64
-	inRange, largest := 1.0, max(l.Rows, r.Rows)
+	inRange, largest := 1.0, 0.0
 	for _, k := range keys {
 		a, b := l.value(k.left), r.value(k.right)
 		_, aShare := a.bounds.overlap(b.bounds)
@@ -164,10 +164,12 @@ func keySelectivity(keys []joinKey, l, r *Estimate) float64 {
 		combinations *= d
 	}
 	if len(keys) > 0 && keys[0].nullSafe {
-		largest = max(l.Rows, r.Rows)
+		combinations = min(combinations, max(l.Rows, r.Rows))
+	} else if max(l.Rows, r.Rows) <= largest { // Neither side is a cross product.
+		// People join on keys that do occur together, and there are no more of those than rows to hold them.
+		combinations = min(combinations, largest)
 	}
-	// People join on keys that do occur together, and there are no more of those than rows to hold them.
-	return inRange / min(combinations, largest)
+	return inRange / combinations
 }
 
 // ManyToMany reports whether one of a join's keys, taken alone, repeats often on both sides.

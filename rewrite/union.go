@@ -6,10 +6,15 @@ import (
 	"github.com/hybridduck/hybridduck/internal/algebra"
 )
 
-// Distribute moves selective joins and the first step of aggregates into the branches of each UNION ALL
+// Thin makes the rewrites that pay only where a query is cut between sites.
+func Thin(q *algebra.Query) {
+	distribute(q)
+	q.Walk(func(n *algebra.Node) { computeEarly(q, n) })
+}
+
+// distribute moves selective joins and the first step of aggregates into the branches of each UNION ALL
 // that spans sites. Otherwise whole branches would have to travel to meet before anything could thin them.
-// It also computes coarse expressions below the joins.
-func Distribute(q *algebra.Query) {
+func distribute(q *algebra.Query) {
 	visit := func(rule func(*algebra.Query, *algebra.Node) bool) (changed bool) {
 		q.Walk(func(n *algebra.Node) { changed = rule(q, n) || changed })
 		return changed
@@ -21,7 +26,6 @@ func Distribute(q *algebra.Query) {
 	if visit(distributeAggregate) {
 		q.Walk(absorbProjection)
 	}
-	q.Walk(func(n *algebra.Node) { computeEarly(q, n) })
 }
 
 // spansSites reports whether n is a UNION ALL whose tables are not all at one site.

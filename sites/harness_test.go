@@ -109,7 +109,7 @@ func (w *world) prepare(query string, placement sites.Placement) (*algebra.Query
 	q.Careful = w.careful
 	rewrite.Normalize(q)
 	if placement == sites.Cost {
-		rewrite.Distribute(q)
+		rewrite.Thin(q)
 		rewrite.WidenDomains(q, func(n *algebra.Node) float64 { return 1 })
 	}
 	summaries := map[*algebra.Source]*survey.Summary{}

@@ -60,7 +60,7 @@ func (s *Session) Plan(ctx context.Context, side *duck.Conn, b sqltext.Bound, in
 	p.query.Careful = true
 	p.query.Walk(func(n *algebra.Node) { splitAverages(p.query, n) })
 	rewrite.Normalize(p.query)
-	rewrite.Distribute(p.query)
+	rewrite.Thin(p.query)
 	var err error
 	if p.stats, err = survey.NewProber().Measure(ctx, side, p.query, summaries, nil); err != nil {
 		return nil, p.decline(err)

@@ -183,10 +183,11 @@ func (c *mux) write() error {
 			c.ping()
 		}
 		batch, c.out, c.pongDue = c.out, batch[:0], false
-		for _, s := range c.waiting {
-			s.changed.Broadcast()
+		waiting := c.waiting
+		c.waiting = nil
+		for _, s := range waiting {
+			s.advance()
 		}
-		c.waiting = c.waiting[:0]
 		c.mu.Unlock()
 		if _, err := c.pipe.Write(batch); err != nil {
 			return err

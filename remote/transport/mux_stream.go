@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -27,12 +28,14 @@ type muxStream struct {
 	cancel  context.CancelCauseFunc
 	changed sync.Cond
 
-	unread  [][]byte // blocks
-	offset  int      // what has been read of the first
-	readErr error    // follows unread
-	owed    int      // bytes read, for which the peer has had no credit
-	window  int      // what the peer may still send
-	credit  int      // what this end may still send
+	unread                 [][]byte     // blocks
+	offset                 int          // what has been read of the first
+	readErr                error        // follows unread
+	owed                   int          // bytes read, for which the peer has had no credit
+	window                 int          // what the peer may still send
+	credit                 int          // what this end may still write
+	pending                bytes.Buffer // written, and waiting for room in the connection's queue
+	waits, closing, ending bool
 
 	readBy, writeBy deadline
 }
@@ -74,6 +77,7 @@ func (s *muxStream) receive(kind byte, value int, data []byte) error {
 // fail ends both directions. What has arrived can still be read.
 func (s *muxStream) fail(err error) {
 	s.readErr = cmp.Or(s.readErr, err)
+	s.pending = bytes.Buffer{}
 	s.cancel(err)
 	s.retire()
 	s.changed.Broadcast()
@@ -113,56 +117,98 @@ func (s *muxStream) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-func (s *muxStream) Write(p []byte) (n int, err error) {
+func (s *muxStream) Write(p []byte) (int, error) { return s.write(p, false) }
+
+func (s *muxStream) Queue(p []byte) error {
+	_, err := s.write(p, true)
+	return err
+}
+
+// write puts what it can straight in the connection's queue. The rest waits there in the caller's hands, or if ahead, as a copy.
+func (s *muxStream) write(p []byte, ahead bool) (n int, err error) {
 	c := s.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for n < len(p) {
+		size := min(len(p)-n, s.credit, maxSegment, c.maxQueued)
 		switch {
-		case s.ctx.Err() != nil:
-			return n, context.Cause(s.ctx)
+		case s.closing || s.ctx.Err() != nil:
+			return n, cmp.Or(context.Cause(s.ctx), errClosed)
 		case s.writeBy.passed:
 			return n, os.ErrDeadlineExceeded
-		case s.credit == 0:
+		case size == 0:
 			s.changed.Wait()
-		case len(c.out) >= c.maxQueued:
-			c.waiting = append(c.waiting, s)
-			s.changed.Wait()
-		default:
-			size := min(len(p)-n, s.credit, maxSegment, c.maxQueued)
+			continue
+		case s.pending.Len() == 0 && len(c.out) < c.maxQueued:
 			c.send(segmentData, s.id, size, p[n:n+size]...)
-			n, s.credit = n+size, s.credit-size
+		case ahead:
+			s.pending.Write(p[n : n+size])
+			s.await()
+		default:
+			s.await()
+			s.changed.Wait()
+			continue
 		}
+		n, s.credit = n+size, s.credit-size
 	}
 	return n, nil
 }
 
-// Queue is Write, which waits only for room in the connection's queue.
-func (s *muxStream) Queue(p []byte) error {
-	_, err := s.Write(p)
-	return err
+// await has the connection call advance once its queue is empty.
+func (s *muxStream) await() {
+	if !s.waits {
+		s.waits, s.conn.waiting = true, append(s.conn.waiting, s)
+	}
+}
+
+// advance queues one segment of what is pending, so that streams take turns.
+func (s *muxStream) advance() {
+	s.waits = false
+	s.changed.Broadcast()
+	if part := s.pending.Next(min(maxSegment, s.conn.maxQueued)); len(part) > 0 {
+		s.conn.send(segmentData, s.id, len(part), part...)
+	}
+	s.finish()
+}
+
+// finish closes or ends the stream, if that has been asked for and nothing is pending.
+func (s *muxStream) finish() {
+	if s.pending.Len() > 0 {
+		s.await()
+		return
+	}
+	if s.closing && s.ctx.Err() == nil {
+		s.conn.send(segmentClose, s.id, 0)
+		s.cancel(errClosed)
+		s.retire()
+	}
+	if s.ending { // Segments keep their order, so the peer has the whole stream before it hears of this.
+		s.reset(Abandoned)
+	}
 }
 
 func (s *muxStream) Close() error {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	if s.ctx.Err() == nil {
-		s.conn.send(segmentClose, s.id, 0)
-		s.cancel(errClosed)
-		s.retire()
-	}
+	s.closing = true
+	s.finish()
 	return nil
 }
 
-// End relies on the order of segments: the peer has the whole stream before it hears of the reset.
 func (s *muxStream) End() {
-	_ = s.Close() // It cannot fail.
-	s.Reset(Abandoned)
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.closing, s.ending = true, true
+	s.finish()
 }
 
 func (s *muxStream) Reset(reason Reason) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
+	s.reset(reason)
+}
+
+func (s *muxStream) reset(reason Reason) {
 	if s.open() {
 		s.conn.send(segmentReset, s.id, int(reason))
 	}
