@@ -1,14 +1,17 @@
 // Command soak runs many clients against a server that is killed at random, as are the clients'
-// connections, and then checks a ledger. It needs Linux, whose /proc shows the memory.
+// connections, and then checks a ledger. It needs Linux and glibc, which show the memory.
 //
-//	go run ./soak -clients 256 -time 5m
+//	go run ./soak -clients 256 -time 4m
 package main
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"math/rand/v2"
 	"os"
@@ -22,9 +25,12 @@ import (
 	"github.com/hybridduck/hybridduck/remote/server"
 )
 
+// samples is how often the memory is measured.
+const samples = 9
+
 func main() {
 	clients := flag.Int("clients", 256, "connections to the site")
-	duration := flag.Duration("time", time.Minute, "how long to run; the server is killed only in the first half")
+	duration := flag.Duration("time", time.Minute, "how long to run; the server is killed only in the first quarter")
 	child := flag.String("serve", "", "be the server, with its files in this `folder`")
 	listen := flag.String("listen", "127.0.0.1:0", "the server's address")
 	flag.Parse()
@@ -39,14 +45,18 @@ func main() {
 	}
 }
 
-// serve prints its URL and runs until its input ends.
+// serve prints its URL and then its memory for each line of input, until that ends.
 func serve(dir, listen string) error {
 	s, err := server.Start(server.Config{Listen: listen, StateDir: dir, Databases: []server.Database{{Name: "cloud", Path: filepath.Join(dir, "cloud.duckdb")}}})
 	if err != nil {
 		return err
 	}
 	fmt.Println(s.URL())
-	_, _ = os.Stdin.Read(make([]byte, 1))
+	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
+		if err := json.NewEncoder(os.Stdout).Encode(measure(s)); err != nil {
+			return err
+		}
+	}
 	return s.Close()
 }
 
@@ -54,6 +64,8 @@ func serve(dir, listen string) error {
 type site struct {
 	dir, listen, url string
 	process          *exec.Cmd
+	in               io.Writer
+	out              *bufio.Reader
 }
 
 func (s *site) start() error {
@@ -63,12 +75,13 @@ func (s *site) start() error {
 	}
 	s.process = exec.Command(self, "-serve", s.dir, "-listen", s.listen)
 	s.process.Stderr, s.process.Env = os.Stderr, append(os.Environ(), "TMPDIR="+s.dir)
-	_, inErr := s.process.StdinPipe()
+	in, inErr := s.process.StdinPipe()
 	out, outErr := s.process.StdoutPipe()
 	if err := errors.Join(inErr, outErr, s.process.Start()); err != nil {
 		return err
 	}
-	_, err = fmt.Fscanln(out, &s.url)
+	s.in, s.out = in, bufio.NewReader(out)
+	_, err = fmt.Fscanln(s.out, &s.url)
 	_, s.listen, _ = strings.Cut(s.url, "@")
 	return err
 }
@@ -78,11 +91,12 @@ func (s *site) kill() {
 	_ = s.process.Wait()
 }
 
-func residentMB(pid int) (mb int) {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-	var size, pages int
-	_, _ = fmt.Sscan(string(text), &size, &pages) // Zero shows a failure.
-	return pages * os.Getpagesize() / 1e6
+func (s *site) memory() (m memory, err error) {
+	if _, err := fmt.Fprintln(s.in); err != nil {
+		return m, err
+	}
+	line, err := s.out.ReadBytes('\n')
+	return m, errors.Join(err, json.Unmarshal(line, &m))
 }
 
 func soak(clients int, duration time.Duration, listen string) error {
@@ -106,18 +120,21 @@ func soak(clients int, duration time.Duration, listen string) error {
 		group.Go(func() { l.work(context.Background(), &stop) })
 	}
 	kills := 0
-	for half := time.Now().Add(duration / 2); err == nil && time.Now().Before(half); kills++ {
-		time.Sleep(duration/32 + rand.N(duration/16))
+	for calm := time.Now().Add(duration / 4); err == nil && time.Now().Before(calm); kills++ {
+		time.Sleep(duration/64 + rand.N(duration/32))
 		s.kill()
 		err = s.start()
 	}
-	var serverMB, clientMB []int
-	for i := 0; err == nil && i < 6; i++ {
-		time.Sleep(duration / 12)
-		serverMB, clientMB = append(serverMB, residentMB(s.process.Process.Pid)), append(clientMB, residentMB(os.Getpid()))
+	fmt.Printf("%d clients for %v, %d kills of the server. MB since the last:\n", clients, duration, kills)
+	fmt.Println("seconds  statements  resident  Go heap  C heap  DuckDB's data  goroutines  open files  clients resident")
+	for i, start := 0, time.Now(); err == nil && i < samples; i++ {
+		time.Sleep(duration * 3 / 4 / samples)
+		var m memory
+		m, err = s.memory()
+		fmt.Printf("%7.0f %11d %9.0f %8.1f %7.1f %14.1f %11d %11d %17.0f\n",
+			time.Since(start).Seconds(), m.Statements, m.Resident, m.GoHeap, m.CHeap, m.Data, m.Goroutines, m.Files, resident())
 	}
 	stop.Store(true)
 	group.Wait()
-	fmt.Printf("%d clients for %v, %d kills of the server\nMB after the last kill: server %v, clients %v\n", clients, duration, kills, serverMB, clientMB)
 	return errors.Join(err, l.audit())
 }

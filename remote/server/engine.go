@@ -19,6 +19,8 @@ import (
 
 const maxIdleWorkers = 64
 
+var errClosed = errors.New("the server is closed")
+
 // An engine is the one DuckDB instance, locked down, with the served databases attached.
 type engine struct {
 	db       *duckdb.Connector
@@ -134,9 +136,12 @@ func (e *engine) close() (err error) {
 			err = errors.Join(err, w.close())
 		}
 	}
-	if e.idle, e.admin = nil, nil; e.lexer != nil {
+	e.deriving.Lock()
+	defer e.deriving.Unlock()
+	if e.lexer != nil {
 		err = errors.Join(err, e.lexer.Close())
 	}
+	e.idle, e.admin, e.lexer = nil, nil, nil
 	return errors.Join(err, e.db.Close(), os.RemoveAll(e.tempDir))
 }
 
@@ -204,7 +209,7 @@ func (e *engine) exec(ctx context.Context, script string) (err error) {
 		e.schema.Lock()
 		defer e.schema.Unlock()
 		if e.admin == nil {
-			err = errors.New("the server is closed")
+			err = errClosed
 			return
 		}
 		e.noMacros.Store(false)
@@ -221,4 +226,18 @@ func (e *engine) health() error {
 	defer e.schema.Unlock()
 	_, err := e.admin.Run(context.Background(), "FROM system.main.duckdb_schemas()", nil, nil)
 	return err
+}
+
+// memory returns the bytes of DuckDB's tables, cached blocks and operators.
+func (e *engine) memory(ctx context.Context) (int64, error) {
+	e.deriving.Lock()
+	defer e.deriving.Unlock()
+	if e.lexer == nil {
+		return 0, errClosed
+	}
+	rows, err := e.lexer.Values(ctx, "SELECT system.main.sum(memory_usage_bytes)::BIGINT FROM system.main.duckdb_memory()")
+	if err != nil {
+		return 0, err
+	}
+	return rows[0][0].(int64), nil
 }

@@ -50,7 +50,7 @@ func (s *Server) Handler() http.Handler {
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
 		write := func(name, help string, value any) {
 			kind := "gauge"
@@ -62,6 +62,9 @@ func (s *Server) Handler() http.Handler {
 		m := &s.metrics
 		write("connections", "Open connections.", m.connections.Load())
 		write("open_statements", "Open statements and transactions.", s.engine.busy())
+		if bytes, err := s.engine.memory(r.Context()); err == nil {
+			write("duckdb_memory_bytes", "Memory that counts against DuckDB's limit.", bytes)
+		}
 		write("refused_connections_total", "Connections over the limit.", m.refusedConnections.Load())
 		write("failed_logins_total", "Log-ins with a bad token.", m.failedLogins.Load())
 		write("statements_total", "Statements that have ended.", m.statements.Load())
