@@ -251,12 +251,19 @@ func TestDamagedRequestsLeaveTheSiteServing(t *testing.T) {
 	requireIdle(t, s)
 }
 
-func TestTCPServesWhereUDPIsBlocked(t *testing.T) {
+func TestTCPServesWhileUDPIsBlocked(t *testing.T) {
 	s := sitetest.Start(t)
-	front, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
+	var u user
+	var udp *link.Link
+	var front net.Listener
+	for front == nil { // Another program may have the link's port for TCP.
+		u, udp = connectOver(t, s, link.Profile{RTT: 10 * time.Millisecond})
+		front, _ = net.Listen("tcp", udp.Addr())
+	}
 	defer front.Close()
+	tcpEnded := make(chan struct{})
 	go func() {
+		defer close(tcpEnded)
 		near, err := front.Accept()
 		if err != nil {
 			return
@@ -267,7 +274,22 @@ func TestTCPServesWhereUDPIsBlocked(t *testing.T) {
 			_, _ = io.Copy(near, far)
 		}
 	}()
-	require.Len(t, dial(t, front.Addr().String(), s.Token()).must(reading, "FROM range(100000)"), 100000)
+	udp.Block(true, true)
+	require.Len(t, u.must(reading, "FROM range(100000)"), 100000)
+	u.Begin(false)
+	u.exec("CREATE TABLE t AS SELECT 1 AS i")
+
+	// The transaction stays on TCP, which closes after it.
+	udp.Block(false, false)
+	requireMetric(t, s, "connections 2")
+	require.NoError(t, u.Commit(t.Context()))
+	select {
+	case <-tcpEnded:
+	case <-time.After(time.Minute):
+		require.Fail(t, "the client keeps its TCP connection")
+	}
+	require.Equal(t, int32(1), u.value("FROM t"))
+	requireMetric(t, s, "connections 1")
 }
 
 func TestAResultSurvivesLossAndAChangeOfAddress(t *testing.T) {

@@ -101,7 +101,8 @@ func (s *Session) addPart(t duck.Table) string {
 }
 
 // Summary answers the queries by which clients ask for a table's statistics, which must have just been bound,
-// from the engine's own. It returns "" for any other statement.
+// from the engine's own. It returns "" for any other statement. Clients do not know that a table is an
+// engine's, so the queries are told by their text, which the functions of package survey make at both ends.
 func (s *Session) Summary(ctx context.Context, sql string) (string, error) {
 	switch {
 	case !s.Touched():

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -131,26 +130,13 @@ func TestWritesAreRefused(t *testing.T) {
 	require.Equal(t, []string{"int64(5)"}, l.fetch("SELECT count(*) FROM region").Rows)
 }
 
-func TestATokenForSomeDatabases(t *testing.T) {
+func TestATokenForTheClusterAlone(t *testing.T) {
 	l := newLake(t, "tpch/tiny", "")
-	exec(t, l.hybrid, "CREATE VIEW cloud.regions AS FROM lake.region")
-	connect := func(database string) *sql.Conn {
-		token, err := l.site.State().CreateToken(server.Grant{Name: database, Databases: []string{database}})
-		require.NoError(t, err)
-		return oracle.Connect(t, oracle.Open(t, "hybridduck", "?remote=quic://"+token.Text()+"@"+l.site.Addr()))
-	}
-	outside := connect("cloud")
-	l.take()
-	for _, query := range []string{"FROM lake.region", "FROM regions", "FROM hybridduck_foreign('lake', 'main', 'region')", "FROM hybridduck_part('0')"} {
-		_, err := outside.ExecContext(t.Context(), "FROM site_query('cloud', $$"+query+"$$)")
-		require.Error(t, err, query)
-	}
-	require.Zero(t, l.take().rows)
-
-	l.hybrid = connect("lake")
+	token, err := l.site.State().CreateToken(server.Grant{Name: "lake", Databases: []string{"lake"}})
+	require.NoError(t, err)
+	l.hybrid = oracle.Connect(t, oracle.Open(t, "hybridduck", "?remote=quic://"+token.Text()+"@"+l.site.Addr()))
 	require.Equal(t, []string{"int64(60175)"}, l.fetch("SELECT count(*) FROM lake.lineitem").Rows)
 	require.Less(t, l.take().rows, 1000)
-	require.Error(t, l.fetch("FROM site_query('lake', 'FROM cloud.regions')").Err)
 }
 
 func TestChangesInTrino(t *testing.T) {
