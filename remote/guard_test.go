@@ -57,6 +57,7 @@ SELECT count(*) FROM duckdb_tables(), duckdb_indexes(), information_schema.colum
 FROM query_table('s.t'), query('SELECT ''a'' FROM query_table(''s.v'')')
 FROM histogram(s.t, id)
 SELECT 1 AS show FROM s.t WHERE copy IN ('/a/b.csv', E'\n') AND query LIKE '/%.json'
+SELECT 1, '/a.csv' FROM s.t WHERE copy IS DISTINCT FROM '/a.csv' UNION ALL SELECT 2, '/b.csv'
 INSERT INTO s.t(id, copy, query) FROM (VALUES (7, '/a/b.db', '/a/b.csv'), (8, '/a/b.db.old', '/b.csv'))
 ANALYZE s.t
 VACUUM

@@ -87,6 +87,7 @@ SHOW TABLES FROM hr.main
 PRAGMA table_info('hr.pay')
 PRAGMA table_info('h' || 'r.pay')
 PRAGMA show = 'hr.pay'
+EXPLAIN ANALYZE PRAGMA table_info('h' || 'r.pay')
 PRAGMA storage_info("hr.pay")
 CALL pragma_storage_info('h' || 'r.pay')
 FROM duckdb_table_sample('hr.pay')

@@ -213,7 +213,9 @@ func (e *engine) exec(ctx context.Context, script string) (err error) {
 			return
 		}
 		e.noMacros.Store(false)
-		_, err = e.admin.Run(ctx, "USE "+e.whole.defaultPath()+";\n"+script, nil, nil)
+		if _, err = e.admin.Run(ctx, "USE "+e.whole.defaultPath(), nil, nil); err == nil {
+			_, err = e.admin.Run(ctx, script, nil, nil)
+		}
 		_ = e.admin.control("ROLLBACK") // Usually there is nothing to roll back.
 		err = errors.Join(err, e.publish(context.WithoutCancel(ctx)))
 	})

@@ -67,8 +67,8 @@ func (in *inspection) word(ts tokens, i int) error {
 			return in.quotedName(next.value)
 		}
 	case "pragma":
-		if r := in.rules["pragma_"+next.name]; i == 0 && r != nil {
-			return in.pragma(ts, r)
+		if r := in.rules["pragma_"+next.name]; r != nil {
+			return in.pragma(ts[i:], r)
 		}
 	}
 	if t.form == formEscaped && (next.text == "(" || next.text == ".") {

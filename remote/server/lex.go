@@ -112,7 +112,8 @@ var (
 	// beforeTable are the words after which a FROM item may stand, and withinFrom the symbols, once one has.
 	beforeTable = set(`from join using lateral table call update into truncate analyze analyse vacuum
 		describe desc show summarize pivot pivot_wider unpivot pivot_longer`)
-	withinFrom = set(", : ( )")
+	withinFrom  = set(", : ( )")
+	beforeQuery = set("( union except intersect all distinct name")
 )
 
 // tablePlaces marks the tokens at which a FROM item may start. It errs towards more.
@@ -121,19 +122,25 @@ func (ts tokens) tablePlaces() []bool {
 	inFrom := []bool{false} // for each open bracket
 	for i, t := range ts {
 		before, top := ts.at(i-1).text, len(inFrom)-1
-		places[i] = beforeTable[before] || inFrom[top] && withinFrom[before]
+		places[i] = beforeTable[before] && !ts.compares(i-1) || inFrom[top] && withinFrom[before]
 		switch {
+		case ts.compares(i):
 		case t.text == "(" || t.text == "[" || t.text == "{":
 			inFrom = append(inFrom, t.text == "(" && places[i])
 		case t.text == ")" || t.text == "]" || t.text == "}":
 			inFrom = inFrom[:max(top, 1)]
 		case t.text == "from" || t.text == "join" || t.text == "using" || strings.Contains(t.text, "pivot") && beforeTable[t.text]:
 			inFrom[top] = true
-		case before == "(" && (t.text == "select" || t.text == "values"):
+		case t.text == "select" && beforeQuery[before], t.text == "values" && before == "(":
 			inFrom[top] = false
 		}
 	}
 	return places
+}
+
+// compares reports whether the token at i ends IS [NOT] DISTINCT FROM.
+func (ts tokens) compares(i int) bool {
+	return ts.at(i).text == "from" && ts.at(i-1).text == "distinct" && (ts.at(i-2).text == "is" || ts.at(i-2).text == "not")
 }
 
 // items splits what is in the bracket that opens at i.
