@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -22,7 +23,11 @@ func TestServeExitsWhenDuckDBInvalidatesADatabase(t *testing.T) {
 	client := remote.NewClient(config)
 	defer client.Close()
 	session := client.NewSession()
-	require.NoError(t, writeTo(ctx, session, "CREATE TABLE t AS SELECT hash(range) AS i FROM range(1000)"))
+	// The limit is the whole process's, so the database is made larger than any file of the test runner's.
+	for _, sql := range []string{"CREATE TABLE large AS SELECT hash(range) FROM range(500000)", "CHECKPOINT", "CREATE TABLE t AS SELECT hash(range) FROM range(100000)"} {
+		require.NoError(t, writeTo(ctx, session, sql))
+	}
+	signal.Ignore(syscall.SIGXFSZ)
 
 	info, err := os.Stat(filepath.Join(dir, "cloud.duckdb"))
 	require.NoError(t, err)
@@ -43,5 +48,5 @@ func TestServeExitsWhenDuckDBInvalidatesADatabase(t *testing.T) {
 	config, _ = launchServe(ctx, t, dir, io.Discard)
 	again := remote.NewClient(config)
 	defer again.Close()
-	require.NoError(t, writeTo(ctx, again.NewSession(), "SELECT if(count(*) = 1000, 1, error('rows were lost')) FROM t"))
+	require.NoError(t, writeTo(ctx, again.NewSession(), "SELECT if(count(*) = 100000, 1, error('rows were lost')) FROM t"))
 }
