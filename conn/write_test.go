@@ -2,7 +2,9 @@ package conn_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -11,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hybridduck/hybridduck"
+	"github.com/hybridduck/hybridduck/internal/sitetest"
+	"github.com/hybridduck/hybridduck/remote/server"
 )
 
 // TestWrites runs each statement with its target t and its source s in every pair of places.
@@ -176,4 +180,24 @@ func TestStatementsThatWouldChangeOnlyTheMirror(t *testing.T) {
 	p.Other().Query("FROM cloud.crate, cloud.made")
 	p.Query("FROM memory.pick")
 	require.Equal(t, hybridduck.RouteLocal, p.Stats.Route)
+}
+
+func TestACopiedDefinitionCannotReachTheClient(t *testing.T) {
+	dir := t.TempDir()
+	file := filepath.Join(dir, "mine.csv")
+	require.NoError(t, os.WriteFile(file, []byte("secret\n1\n"), 0o600))
+	site := sitetest.StartWith(t, server.Config{AllowDirs: []string{dir}})
+	db, err := sql.Open("hybridduck", "?remote="+site.URL())
+	require.NoError(t, err)
+	defer db.Close()
+	_, err = db.Exec("CREATE TABLE cloud.node(id INT PRIMARY KEY, parent INT REFERENCES node(id), made TIMESTAMP DEFAULT now())")
+	require.NoError(t, err)
+	for _, body := range []string{"FROM read_csv('" + file + "')", "FROM node, read_text('" + file + "')", "FROM duckdb_tables()"} {
+		_, err = db.Exec("CREATE OR REPLACE VIEW cloud.v AS " + body)
+		require.NoError(t, err)
+		_, err = db.Exec("COPY FROM DATABASE cloud TO memory")
+		require.ErrorContains(t, err, "a definition from a site cannot use", body)
+	}
+	_, err = db.Exec("DROP VIEW cloud.v; COPY FROM DATABASE cloud TO memory; FROM memory.node")
+	require.NoError(t, err)
 }
