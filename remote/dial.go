@@ -18,6 +18,8 @@ const (
 	lastUDPRetry  = time.Minute
 	// linkCheck is how often a connection's rate, and its users once it has been replaced, are looked at.
 	linkCheck = time.Second
+	// minBondRTT is where bonds start. On a shorter link a window soon grows back, and a slow probe means a busy machine.
+	minBondRTT = 8 * time.Millisecond
 )
 
 type dialFunc func(context.Context, string, *tls.Config, time.Duration) (transport.Conn, error)
@@ -104,7 +106,7 @@ func (c *Client) awaitUDP(conn *connection) {
 // awaitStarvation replaces a connection by a bond if it cannot fill the link, at first or once its rate has halved.
 func (c *Client) awaitStarvation(conn *connection) {
 	for {
-		if conn.probe() {
+		if conn.probe() && conn.link().RTT >= minBondRTT {
 			if bond, err := c.login(transport.DialBond); err == nil {
 				bond.probe()
 				c.use(bond, nil)
