@@ -94,3 +94,23 @@ func TestGuessingStopsButKnownClientsReturn(t *testing.T) {
 	require.NoError(t, s.Close())
 	require.Equal(t, 20, strings.Count(log.String(), "log-in refused"))
 }
+
+func TestTheLimitOnInputsIsForAllStatementsTogether(t *testing.T) {
+	s, u := serveWithin(t, server.Limits{UploadBytes: 1 << 20})
+	keep := func() (*remote.Statement, error) {
+		st := u.start(reading)
+		_, err := st.Keep(1, remote.Query{SQL: "FROM range(80000)"}).Wait(t.Context())
+		return st, err
+	}
+	first, err := keep()
+	require.NoError(t, err)
+	_, err = keep()
+	requireType(t, duckdb.ErrorTypeOutOfMemory, err)
+	first.Close()
+	requireIdle(t, s)
+	require.Eventually(t, func() bool {
+		st, err := keep()
+		st.Close()
+		return err == nil
+	}, 10*time.Second, time.Millisecond)
+}

@@ -53,7 +53,7 @@ func serve(ctx context.Context, args []string, _, stderr io.Writer) error {
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	flags.IntVar(&config.Limits.Connections, "max-connections", 0, "the most clients (default 1024)")
 	flags.IntVar(&config.Limits.Statements, "max-statements", 0, "the most open statements and transactions (default 1024)")
-	flags.Int64Var(&config.Limits.UploadBytes, "max-upload", 0, "the most `bytes` that one statement's inputs hold (default 8 GiB)")
+	flags.Int64Var(&config.Limits.UploadBytes, "max-upload", 0, "the most `bytes` that the inputs of all open statements hold (default 8 GiB)")
 	flags.DurationVar(&config.Limits.StatementTime, "statement-time", 0, "the longest statement (default 12h)")
 	flags.DurationVar(&config.Limits.IdleTime, "idle-time", 0, "the longest pause in a transaction (default 10m)")
 	flags.StringVar(&config.Limits.Memory, "memory", "", "DuckDB's memory_limit, such as 8GB")

@@ -38,6 +38,7 @@ type inbox struct {
 
 	mu   sync.Mutex
 	held []*duck.Relation
+	size int64 // of held, as counted in the server's total
 }
 
 // next waits for the next step.
@@ -86,7 +87,7 @@ type uploadError struct{ error }
 
 func (e *uploadError) Unwrap() error { return e.error }
 
-// close stops the goroutine.
+// close stops the goroutine, and stops counting the inputs.
 func (b *inbox) close() {
 	if b.steps != nil {
 		b.statement.cancel(nil)
@@ -94,6 +95,7 @@ func (b *inbox) close() {
 		for range b.steps {                                //nolint:revive // It drains.
 		}
 	}
+	b.statement.server.inputBytes.Add(-b.size)
 }
 
 // read takes in uploads' rows until it meets a step.
@@ -176,7 +178,7 @@ func (b *inbox) heldKey(u *upload) heldKey {
 	return key
 }
 
-// hold counts r, if not nil, among the statement's inputs, and checks their size.
+// hold counts r, if not nil, among the statement's inputs, and checks the size of all statements' together.
 func (b *inbox) hold(r *duck.Relation) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -187,8 +189,9 @@ func (b *inbox) hold(r *duck.Relation) error {
 	for _, r := range b.held {
 		size += r.Held()
 	}
-	if limit := b.statement.server.limits.UploadBytes; size > limit {
-		return duck.NewError(fmt.Sprintf("Out of Memory Error: the statement's inputs are over the site's limit of %d bytes", limit))
+	s, grown := b.statement.server, size-b.size
+	if b.size = size; s.inputBytes.Add(grown) > s.limits.UploadBytes && grown > 0 {
+		return duck.NewError(fmt.Sprintf("Out of Memory Error: the inputs of the open statements are over the site's limit of %d bytes", s.limits.UploadBytes))
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ type Limits struct {
 	Connections int
 	// Statements is the most statements and transactions that are open at once. The default is 1,024.
 	Statements int
-	// UploadBytes is the most memory that one statement's inputs hold. The default is 8 GiB.
+	// UploadBytes is the most memory that the inputs of all open statements hold. The default is 8 GiB.
 	UploadBytes int64
 	// StatementTime interrupts a statement that has been open for longer. The default is 12 hours.
 	StatementTime time.Duration
@@ -65,19 +65,20 @@ type Limits struct {
 
 // A Server is a running site.
 type Server struct {
-	limits    Limits
-	log       *slog.Logger
-	state     *State
-	token     protocol.Token
-	engine    *engine
-	listener  *transport.Listener
-	held      *protocol.Held[heldKey, *duck.Relation]
-	logins    loginLimiter
-	metrics   metrics
-	draining  atomic.Bool
-	strangers atomic.Int64 // connections that have not logged in
-	troubled  atomic.Bool  // a request has failed since the last look at the databases
-	failed    chan error
+	limits     Limits
+	log        *slog.Logger
+	state      *State
+	token      protocol.Token
+	engine     *engine
+	listener   *transport.Listener
+	held       *protocol.Held[heldKey, *duck.Relation]
+	logins     loginLimiter
+	metrics    metrics
+	draining   atomic.Bool
+	strangers  atomic.Int64 // connections that have not logged in
+	inputBytes atomic.Int64 // held for all statements
+	troubled   atomic.Bool  // a request has failed since the last look at the databases
+	failed     chan error
 
 	stopPatrol func() // and wait for it
 
