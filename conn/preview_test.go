@@ -224,3 +224,16 @@ func TestAPreviewReportsOnlyTheErrorsOfItsQuery(t *testing.T) {
 	// The cast fails for no row that the join keeps, so fetching again must not try it on the others.
 	checkPreview(t, p, "SELECT sale FROM cloud.sale JOIN (FROM vip WHERE shop < 30) v USING (shop) WHERE (sale.shop + v.shop)::TINYINT > 0 AND kind = 1")
 }
+
+func TestAPreviewTakesArguments(t *testing.T) {
+	p := previewPair(t)
+	statement, err := p.Hybrid.PrepareContext(t.Context(), "PREVIEW SELECT min(person) OVER () FROM (FROM cloud.sale WHERE person = ?)")
+	require.NoError(t, err)
+	defer statement.Close()
+	for _, person := range []int{77, 78, 77} {
+		var got int
+		require.NoError(t, statement.QueryRowContext(t.Context(), person).Scan(&got))
+		require.Equal(t, person, got)
+	}
+	p.Refuses("Parser Error", "EXPLAIN PREVIEW FROM cloud.sale WHERE person = 5")
+}

@@ -98,7 +98,7 @@ func TestTheSizeHoldsUnderLoad(t *testing.T) {
 			for range 2000 {
 				name, size := fmt.Sprint(r.IntN(40)), entryOverhead+r.IntN(capacity/3)
 				fill := c.Start(t.Context(), NewKey(name), r.IntN(2) == 0)
-				admitted := fill.Admit(int64(size/2)) && fill.Admit(int64(size/2))
+				admitted := fill.Admit(entryOverhead) && fill.Admit(int64(size-entryOverhead))
 				check()
 				if admitted && r.IntN(4) > 0 {
 					fill.Store(result(name, size, 0))
