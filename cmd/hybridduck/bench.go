@@ -24,10 +24,10 @@ type stageFlags struct {
 	scale           float64
 }
 
-func addStageFlags(flags *flag.FlagSet, sets string) *stageFlags {
+func addStageFlags(flags *flag.FlagSet, sets string, scale float64) *stageFlags {
 	f := &stageFlags{}
 	flags.StringVar(&f.sets, "sets", sets, "the `workloads` to run")
-	flags.Float64Var(&f.scale, "sf", 1, "the scale `factor`")
+	flags.Float64Var(&f.scale, "sf", scale, "the scale `factor`")
 	flags.StringVar(&f.link, "link", "wan", "the `link`: wan, lossy, far or lan")
 	flags.StringVar(&f.dir, "dir", "", "the `folder` that keeps the generated data (default hybridduck/bench in the user's cache)")
 	return f
@@ -72,7 +72,7 @@ func benchmark(ctx context.Context, args []string, stdout, stderr io.Writer) err
 		return benchmarkPreviews(ctx, args[1:], stdout, stderr)
 	}
 	flags := newFlags("bench [preview] [flags]", stderr)
-	stages := addStageFlags(flags, "tpch,tpch-skewed,tpcds")
+	stages := addStageFlags(flags, "tpch,tpch-skewed,tpcds", 1)
 	layout := flags.String("layout", "facts", "the `tables` on the site: facts, dimensions, all or random:SEED")
 	methodNames := flags.String("methods", "local,greedy,bytes,bytes+fixed,cost", "the `methods` to compare")
 	only := flags.String("queries", "", "the `numbers` of the queries to run (default all)")

@@ -11,12 +11,12 @@ import (
 
 func benchmarkPreviews(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	flags := newFlags("bench preview [flags]", stderr)
-	stages := addStageFlags(flags, "tpch,tpch-skewed")
+	stages := addStageFlags(flags, "tpch,tpch-skewed", 0.5)
 	setup := bench.PreviewSetup{Edits: 16}
 	flags.Uint64Var(&setup.Seed, "seed", 1, "chooses the edits")
-	flags.IntVar(&setup.Sessions, "sessions", 30, "how many queries to build up, in sixteen edits each")
-	flags.IntVar(&setup.Timed, "timed", 8, "how many of those to time each strategy on")
-	megabytes := flags.Int64("cache", 16, "the cache's size in `MB`; a small one makes most tables samples")
+	flags.IntVar(&setup.Sessions, "sessions", 25, "how many queries to build up, in sixteen edits each")
+	flags.IntVar(&setup.Timed, "timed", 6, "how many of those to time each strategy on")
+	megabytes := flags.Int64("cache", 8, "the cache's size in `MB`; a small one makes most tables samples")
 	names := flags.String("strategies", "lineage,bottleneck,estimates,fit,join,full,oracle", "the `strategies` to compare")
 	if _, err := parseFlags(flags, args, 0, 0); err != nil {
 		return err
