@@ -136,7 +136,11 @@ func (r *run) define(b sqltext.Bound, all objects, wantRows bool) (result, error
 		if all.any(func(o object) bool { return o.site != nil && o.written() && b.Object != "macro" }) {
 			return result{}, unsupported("a local statement cannot also change a site")
 		}
-		return r.runLocal(request{Statement: b.Statement, args: b.Args, wantRows: wantRows})
+		res, err := r.runLocal(request{Statement: b.Statement, args: b.Args, wantRows: wantRows})
+		if err != nil && all.remote() && strings.Contains(firstLine(err), `"rowid"`) {
+			err = unsupported("a local %s cannot use the rowid of a site's table", b.Object)
+		}
+		return res, err
 	}
 	var edits []sqltext.Edit
 	for _, o := range all {

@@ -182,6 +182,10 @@ func TestStatementsThatWouldChangeOnlyTheMirror(t *testing.T) {
 	require.Equal(t, hybridduck.RouteLocal, p.Stats.Route)
 }
 
+func TestALocalViewOfARemoteRowidSaysWhyItFails(t *testing.T) {
+	crates(t, "").Refuses("a local view cannot use the rowid of a site's table", "CREATE VIEW v AS SELECT rowid FROM cloud.crate")
+}
+
 func TestACopiedDefinitionCannotReachTheClient(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "mine.csv")
