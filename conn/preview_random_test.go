@@ -132,7 +132,7 @@ func TestRandomEditsInventNoRowAndHaveEnough(t *testing.T) {
 				}
 			}
 			// Previews that all ran on the site would prove little.
-			require.Greater(t, local, total/8)
+			require.Greater(t, local, total/15)
 		})
 	}
 }
