@@ -32,14 +32,21 @@ type sampler struct {
 	mu      sync.Mutex
 	queue   []sampleJob // full samples, which are fetched one at a time
 	working bool
-	rest    map[sampleStage]time.Time // until when each is not to be fetched
-	widths  map[summaryKey]float64    // the bytes of a row, where they were far more than expected
-	schemas map[summaryKey]bool       // whose tables have all been asked for
+	rest    map[sampleStage]sampleRest
+	widths  map[summaryKey]float64 // the bytes of a row, where they were far more than expected
+	schemas map[summaryKey]bool    // whose tables have all been asked for
 }
 
 type sampleStage struct {
 	summaryKey
 	full bool
+}
+
+// A sampleRest is a time in which a sample is not fetched.
+type sampleRest struct {
+	until time.Time
+	// paces is set if the rest only keeps writes from causing fetch after fetch, so that a new column need not wait for it.
+	paces bool
 }
 
 type sampleJob struct {
@@ -50,7 +57,7 @@ type sampleJob struct {
 }
 
 func newSampler(s *summaries) *sampler {
-	return &sampler{summaries: s, rest: map[sampleStage]time.Time{}, widths: map[summaryKey]float64{}, schemas: map[summaryKey]bool{}}
+	return &sampler{summaries: s, rest: map[sampleStage]sampleRest{}, widths: map[summaryKey]float64{}, schemas: map[summaryKey]bool{}}
 }
 
 // want asks for samples that have the given fields of each table. The next edit
@@ -96,7 +103,7 @@ func (s *sampler) ask(r *run, t *remoteTable, fields []int, urgent bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	job.RowBytes = s.widths[job.stage(true).summaryKey]
-	if head := job.Head(); head != nil && urgent && s.claim(job.stage(false)) {
+	if head := job.Head(); head != nil && urgent && s.claim(job.stage(false), head) {
 		s.summaries.spawn(func() { s.fetch(job, head, false) })
 	}
 	if i := slices.IndexFunc(s.queue, func(j sampleJob) bool { return j.stage(true) == job.stage(true) }); i >= 0 && urgent {
@@ -115,11 +122,11 @@ func (j sampleJob) stage(full bool) sampleStage {
 }
 
 // claim reports whether a fetch may start, and if so keeps others from it. s.mu is held.
-func (s *sampler) claim(stage sampleStage) bool {
-	if time.Now().Before(s.rest[stage]) {
+func (s *sampler) claim(stage sampleStage, request *preview.Request) bool {
+	if rest := s.rest[stage]; time.Now().Before(rest.until) && (!rest.paces || !request.Widens) {
 		return false
 	}
-	s.rest[stage] = time.Now().Add(failureRest)
+	s.rest[stage] = sampleRest{until: time.Now().Add(failureRest)}
 	return true
 }
 
@@ -138,7 +145,7 @@ func (s *sampler) work() {
 			s.mu.Lock()
 			job.RowBytes = s.widths[job.stage(true).summaryKey]
 			request := job.Sample(summary)
-			claimed := request != nil && s.claim(job.stage(true))
+			claimed := request != nil && s.claim(job.stage(true), request)
 			s.mu.Unlock()
 			if claimed {
 				s.fetch(job, request, true)
@@ -186,6 +193,6 @@ func (s *sampler) fetch(job sampleJob, request *preview.Request, full bool) {
 		if !full {
 			took /= restFactor
 		}
-		s.rest[stage] = time.Now().Add(restFactor * took)
+		s.rest[stage] = sampleRest{until: time.Now().Add(restFactor * took), paces: true}
 	}
 }

@@ -36,6 +36,8 @@ type Request struct {
 	SQL string
 	// MaxBytes is the size at which its rows are far wider than expected, and the fetch should be given up.
 	MaxBytes int64
+	// Widens says that it adds columns to a sample that is still current.
+	Widens bool
 
 	table *algebra.Source
 	piece piece
@@ -110,7 +112,8 @@ func (w Want) Sample(summary *survey.Summary) *Request {
 // request selects the wanted fields, those of the piece that it is to replace, and all the short ones.
 func (w Want) request(key lineagecache.Key, summary *survey.Summary) *Request {
 	table, wanted := w.Table, w.Fields
-	if have := lookUp(w.Cache, key); have != nil {
+	have := lookUp(w.Cache, key)
+	if have != nil {
 		wanted = slices.Concat(wanted, have.tables[0].fields)
 	}
 	var fields []int
@@ -120,7 +123,7 @@ func (w Want) request(key lineagecache.Key, summary *survey.Summary) *Request {
 			fields, names = append(fields, f), append(names, algebra.Identifier(c.Name))
 		}
 	}
-	return &Request{SQL: "SELECT " + strings.Join(names, ", ") + " FROM " + table.SQL, table: table, MaxBytes: int64(2 * w.budget()),
+	return &Request{SQL: "SELECT " + strings.Join(names, ", ") + " FROM " + table.SQL, table: table, MaxBytes: int64(2 * w.budget()), Widens: have != nil,
 		piece: piece{key: key, tables: []pieceTable{{fields: fields}}, hashed: -1, summary: summary}}
 }
 
