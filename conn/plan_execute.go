@@ -2,6 +2,7 @@ package conn
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -94,7 +95,7 @@ func (e *execution) prepare(closing bool) (*sites.Fragment, error) {
 	for i := 0; i < len(e.plan.Fragments)-1; i++ {
 		f := e.plan.Fragments[i]
 		last := closing && !slices.ContainsFunc(e.plan.Fragments[i+1:], func(g *sites.Fragment) bool { return g.Site == f.Site })
-		if err := e.start(f, duck.NewRelation(duck.Options{Estimate: estimate(f.Rows)}), last); err != nil {
+		if err := e.start(f, duck.NewRelation(duck.Options{Estimate: estimate(f.Rows), Relevant: int64(math.Ceil(f.Relevant))}), last); err != nil {
 			return nil, err
 		}
 		if e.tooLarge(f) {

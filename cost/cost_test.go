@@ -83,3 +83,23 @@ func TestEachDirectionHasItsOwnPrice(t *testing.T) {
 	require.InEpsilon(t, 1, model.Transfer(2, algebra.Client, Volume{Bytes: 1e7}), 0.1)
 	require.InEpsilon(t, 0.05, model.Latency(2), 1e-9)
 }
+
+func TestAWholeCalendarCountsAsTheDaysThatHaveSales(t *testing.T) {
+	var q tables
+	sales := q.scan("sales", ScanStats{TableRows: 1e6, Columns: []ColumnStats{dense(36_001, 37_825)}})
+	for days, want := range map[ColumnStats]float64{dense(1, 73_000): 1825, dense(36_501, 36_865): 0} {
+		calendar := q.scan("calendar", ScanStats{TableRows: days.Distinct, Columns: []ColumnStats{days}})
+		n, e := joinOn(algebra.Inner, calendar, sales, 0, 0), NewEstimator(q.stats, nil)
+		require.InDelta(t, want, Relevant(n.Conds, e.Of(calendar), e.Of(sales), e.Of(n).Rows), 1)
+	}
+}
+
+func TestNotInKeepsTheRowsWithoutAMatch(t *testing.T) {
+	var q tables
+	orders := q.scan("orders", ScanStats{TableRows: 1e6, Columns: []ColumnStats{dense(1, 10_000)}})
+	banned := q.scan("banned", ScanStats{TableRows: 10_000, Columns: []ColumnStats{dense(1, 10_000)}, Measured: true, Rows: 100})
+	join := joinOn(algebra.Mark, orders, banned, 0, 0)
+	join.Cols = []algebra.Col{q.NewColumn(algebra.Column{})}
+	kept := algebra.Filter(join, algebra.List(algebra.KindNot, "", "NOT ", "", "", algebra.Ref(join.Cols[0])))
+	require.InEpsilon(t, 990_000, NewEstimator(q.stats, nil).Of(kept).Rows, 0.001)
+}

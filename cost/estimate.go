@@ -59,6 +59,7 @@ type column struct {
 	key      uint64
 	distinct float64 // in these rows
 	domain   float64 // distinct values within bounds before any filter
+	stored   float64 // distinct values in its table, as DuckDB knows them, or 0
 	bounds   Range
 	width    float64 // compressed bytes of a value that has no bounds
 	holds    float64 // the share of rows in which a join's mark is true, or 0 for another column

@@ -129,7 +129,7 @@ func (t *Estimator) scan(n *algebra.Node, conds []*algebra.Expr) *Estimate {
 	for i, s := range stats.Columns {
 		c := &whole.cols[i]
 		c.distinct, c.bounds = max(1, min(s.Distinct, whole.Rows)), s.Range
-		c.domain, c.guessed = c.distinct, false
+		c.domain, c.stored, c.guessed = c.distinct, c.distinct, false
 		if s.Width > 0 {
 			c.width = s.Width
 		}

@@ -181,6 +181,19 @@ func ManyToMany(conds []*algebra.Expr, l, r *Estimate) bool {
 	})
 }
 
+// Relevant returns how many rows DuckDB should take a received relation to have, so as to expect out rows of its
+// join with other; or 0 if the true count will do. DuckDB supposes that every received key is one that other's table holds.
+func Relevant(conds []*algebra.Expr, received, other *Estimate, out float64) float64 {
+	keys, _ := joinKeys(conds, received, other)
+	if len(keys) != 1 {
+		return 0
+	}
+	if rows := out / other.Rows * other.value(keys[0].right).stored; rows < received.Rows/2 {
+		return rows
+	}
+	return 0
+}
+
 // Matching estimates the share of e's rows that match one of a set of distinct keys.
 func (e *Estimate) Matching(conds []*algebra.Expr, keys *Estimate) float64 {
 	pairs, _ := joinKeys(conds, e, keys)

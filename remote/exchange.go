@@ -204,7 +204,7 @@ func (x *exchange) startUpload(out []byte, step *Step) (_ []byte, started bool, 
 		return nil, false, err
 	}
 	packed, before := x.conn.link().Up < packBelow, len(out)
-	m := protocol.Upload{Input: step.input, Rows: rows, Exact: exact, Once: step.from.Once(), Columns: make(protocol.Columns, len(columns))}
+	m := protocol.Upload{Input: step.input, Rows: rows, Exact: exact, Once: step.from.Once(), Relevant: step.from.Relevant(), Columns: make(protocol.Columns, len(columns))}
 	for i, c := range columns {
 		m.Columns[i].Type = c.Type
 	}

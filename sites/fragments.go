@@ -19,6 +19,8 @@ type Fragment struct {
 	// Rows and Bytes are estimates. Key is the cost.Estimate.Key of the rows, or 0.
 	Rows, Bytes float64
 	Key         uint64
+	// Relevant is algebra.Node.Relevant.
+	Relevant float64
 
 	// wave orders the fragments: even at the client and odd at a site, each after those that it reads.
 	wave int
@@ -126,7 +128,7 @@ func (c *cutter) source(n *algebra.Node) *Fragment {
 
 // print makes the fragment that computes body for the node end, which is the transfer above it or body itself.
 func (c *cutter) print(body *algebra.Node, cols []algebra.Col, names []string, end *algebra.Node) *Fragment {
-	f := &Fragment{Site: body.Site, To: end.Site, Rows: end.Rows, Bytes: end.Bytes, Key: end.Key, body: body, cols: cols}
+	f := &Fragment{Site: body.Site, To: end.Site, Rows: end.Rows, Bytes: end.Bytes, Key: end.Key, Relevant: end.Relevant, body: body, cols: cols}
 	if f.Site != algebra.Client {
 		f.wave = -1
 	}

@@ -1,6 +1,7 @@
 package sites
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hybridduck/hybridduck/cost"
@@ -83,11 +84,18 @@ func (b *block) exhaust(parts []mask) (largest []mask) {
 	sets := b.connected(parts)
 	known := map[mask]bool{}
 	for i, m := range sets {
+		var lefts []mask
 		for _, l := range sets[:i] {
 			// An inner join is symmetric, so take each pair once.
 			if r := m &^ l; m.covers(l) && known[r] && b.near(l)&r != 0 && (l < r || b.dependent(r) != nil) && b.joinable(l, r) {
-				b.join(l, r)
+				lefts = append(lefts, l)
 			}
+		}
+		// The first split gives the set its estimate, and the one with the smallest inputs has the least room for error.
+		inputs := func(l mask) float64 { return b.subsets[l].est.Rows + b.subsets[m&^l].est.Rows }
+		slices.SortStableFunc(lefts, func(x, y mask) int { return cmp.Compare(inputs(x), inputs(y)) })
+		for _, l := range lefts {
+			b.join(l, m&^l)
 		}
 		known[m] = true
 	}

@@ -102,6 +102,12 @@ func (p plan) build(n *algebra.Node, in ...*plan) *plan {
 	p.node.Site, p.node.Rows = p.site, p.rows
 	for i, child := range in {
 		p.node.In[i] = child.node
+		if n.Join == algebra.Inner && child.node.Op == algebra.OpTransfer && in[1-i].node.Op != algebra.OpTransfer {
+			if rows := cost.Relevant(n.Conds, child.est, in[1-i].est, p.est.Rows); rows > 0 {
+				p.node.In[i] = child.node.With(child.node.In...)
+				p.node.In[i].Relevant = rows
+			}
+		}
 	}
 	// DuckDB takes every column of a received relation to be unique, so it might start with a key that is far from it.
 	p.node.Fixed = n.Join == algebra.Inner && p.flags&moved != 0 && cost.ManyToMany(n.Conds, in[0].est, in[1].est)

@@ -129,9 +129,11 @@ type Node struct {
 	Site  Site
 	Rows  float64 // estimated
 	Bytes float64 // estimated, of a transfer
-	Key   uint64  // identifies the rows of a transfer across statements, unless it is 0
-	Fixed bool    // DuckDB is not to reorder this join with those below it
-	Why   string  // the reducer that added this operator, if one did
+	// Relevant, if not 0, is the row count that the DuckDB which receives a transfer should plan with.
+	Relevant float64
+	Key      uint64 // identifies the rows of a transfer across statements, unless it is 0
+	Fixed    bool   // DuckDB is not to reorder this join with those below it
+	Why      string // the reducer that added this operator, if one did
 }
 
 // With returns a copy of n over other inputs.

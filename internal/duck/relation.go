@@ -25,6 +25,8 @@ type Options struct {
 	Columns []Column
 	// Estimate is the row count that DuckDB is told until the relation is complete.
 	Estimate int64
+	// Relevant, if not zero, is the most rows that DuckDB is ever told: those that are expected to find a match.
+	Relevant int64
 	// Once allows a single scan. What it has read is freed, and the producer waits for it.
 	Once bool
 }
@@ -33,6 +35,7 @@ type Options struct {
 // It lives in Go memory, so there is nothing to release. It is safe for concurrent use.
 type Relation struct {
 	estimate int64
+	relevant int64
 	once     bool
 
 	mu       sync.Mutex
@@ -95,7 +98,7 @@ func sameTypes(got, want []*dataType) error {
 
 // NewRelation returns an empty relation. Bad columns in o make a relation that has failed.
 func NewRelation(o Options) *Relation {
-	r := &Relation{estimate: o.Estimate, once: o.Once}
+	r := &Relation{estimate: o.Estimate, relevant: o.Relevant, once: o.Once}
 	if o.Columns != nil {
 		r.shape, r.err = newShape(o.Columns)
 		r.finished = r.err != nil
@@ -290,6 +293,9 @@ func (r *Relation) Cardinality() (rows int64, exact bool) {
 	}
 	return max(rows, r.estimate), false
 }
+
+// Relevant returns Options.Relevant.
+func (r *Relation) Relevant() int64 { return r.relevant }
 
 // Size returns the bytes appended so far.
 func (r *Relation) Size() int64 {

@@ -71,6 +71,8 @@ func (c *Conn) bindInput(ctx context.Context, args []string) (Table, error) {
 	}
 	if t.Rows, t.Exact = r.Cardinality(); t.Rows == 0 && !t.Exact {
 		t.Rows = -1
+	} else if r.relevant > 0 && r.relevant < t.Rows {
+		t.Rows, t.Exact = r.relevant, false
 	}
 	return t, nil
 }

@@ -88,6 +88,8 @@ type Upload struct {
 	Rows  int64
 	Exact bool // Rows is no estimate
 	Once  bool
+	// Relevant is duck.Options.Relevant.
+	Relevant int64
 	// Digest, if not empty, asks the site to hold the rows. Held says that it does already, and no frame follows.
 	Digest []byte
 	Held   bool
@@ -99,6 +101,7 @@ func (m *Upload) code(c *coder) {
 	number(c, &m.Rows)
 	c.flag(&m.Exact)
 	c.flag(&m.Once)
+	number(c, &m.Relevant)
 	text(c, &m.Digest)
 	c.flag(&m.Held)
 }

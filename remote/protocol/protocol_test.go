@@ -21,7 +21,7 @@ func messages() []Message {
 	return []Message{
 		&Hello{1, "secret"}, &Welcome{2, 3}, &Catalog{4, []byte("{}")}, &WriteID{5, 6}, &Backup{"cloud"}, &FilePart{1, 2},
 		&Statement{7, true, 8, Tx{9, true, true}, "cloud.main", []string{"", "=UTC"}, true},
-		&Upload{1, Columns{{Name: "a", Type: "INTEGER"}}, -1, true, true, []byte{1}, true},
+		&Upload{1, Columns{{Name: "a", Type: "INTEGER"}}, -1, true, true, 3, []byte{1}, true},
 		&Query{SQL: strings.Repeat("SELECT ", 200), To: ToInput, Input: 3, Last: true, Fragment: true, Args: []driver.NamedValue{
 			{Name: "a", Ordinal: 1, Value: []any{int64(-1), nil, "x", [1]any{1.5}, map[string]any{"f": true}, m, duckdb.UUID{1}, duckdb.Interval{Days: -1}}},
 			{Ordinal: 2, Value: duckdb.Typed(time.Unix(-5, 6).In(time.FixedZone("", -60)), duckdb.TYPE_DATE)},

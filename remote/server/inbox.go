@@ -139,7 +139,7 @@ func (b *inbox) readStep(f protocol.Frame) (s *step, err error) {
 		s.upload = u
 		return s, nil
 	}
-	u.relation = duck.NewRelation(duck.Options{Estimate: u.Rows, Once: u.Once})
+	u.relation = duck.NewRelation(duck.Options{Estimate: u.Rows, Relevant: u.Relevant, Once: u.Once})
 	u.relation.Spool()
 	if u.receiver, err = protocol.NewReceiver(u.relation, u.Columns); err != nil {
 		return nil, err
