@@ -4,16 +4,19 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/duckdb/duckdb-go/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hybridduck/hybridduck"
 	"github.com/hybridduck/hybridduck/internal/oracle"
+	"github.com/hybridduck/hybridduck/internal/sitetest"
 )
 
 func TestQueryArrow(t *testing.T) {
@@ -179,4 +182,47 @@ func TestTableUDF(t *testing.T) {
 	require.NoError(t, duckdb.RegisterTableUDF(p.Plain, "squares", function))
 	p.Exec("CREATE TABLE cloud.far AS FROM squares() UNION ALL SELECT 2")
 	p.With(hybridduck.PlacementRemote).Query("FROM cloud.far JOIN squares() USING (i)")
+}
+
+// A long stream reuses the memory of the batches that have been read, which must not show in anything that is kept.
+func TestStreamsLeaveCachedAndRetainedBatchesAlone(t *testing.T) {
+	ctx := t.Context()
+	db, err := sql.Open("hybridduck", "?remote="+sitetest.Start(t).URL())
+	require.NoError(t, err)
+	defer db.Close()
+	c, err := db.Conn(ctx)
+	require.NoError(t, err)
+	defer c.Close()
+	_, err = c.ExecContext(ctx, "CREATE TABLE cloud.t AS SELECT range AS i, repeat(range::VARCHAR, 3) AS s FROM range(200000)")
+	require.NoError(t, err)
+
+	var retained []arrow.RecordBatch
+	for range 3 {
+		for _, query := range []string{"FROM cloud.t", "SELECT i + (random() / 4)::BIGINT, s FROM cloud.t"} { // Only the first can be cached.
+			reader, err := hybridduck.QueryArrow(ctx, c, query)
+			require.NoError(t, err)
+			for reader.Next() {
+				reader.RecordBatch().Retain()
+				retained = append(retained, reader.RecordBatch())
+			}
+			require.NoError(t, reader.Err())
+			reader.Release()
+			var wrong int
+			_, err = c.ExecContext(ctx, "CREATE OR REPLACE TABLE mine AS "+query)
+			require.NoError(t, err)
+			require.NoError(t, c.QueryRowContext(ctx, "SELECT count(*) FROM mine m(i, s) WHERE i <> rowid OR s <> repeat(i::VARCHAR, 3)").Scan(&wrong))
+			require.Zero(t, wrong)
+		}
+	}
+	row := 0
+	for _, batch := range retained {
+		for k, i := range batch.Column(0).(*array.Int64).Values() {
+			if s := batch.Column(1).(*array.String).Value(k); i != int64(row%200000) || s != strings.Repeat(strconv.FormatInt(i, 10), 3) {
+				require.Failf(t, "a retained batch has changed", "row %d is %d, %q", row, i, s)
+			}
+			row++
+		}
+		batch.Release()
+	}
+	require.Equal(t, 6*200000, row)
 }

@@ -85,8 +85,8 @@ func (b *Builder) set(column int, value driver.Value) (err error) {
 // seal moves the chunk's rows to the relation. A failure there fails the relation.
 func (b *Builder) seal() error {
 	if b.rows > 0 {
-		err := exportRows(b.chunk, span{0, b.rows}, b.shape, func(batch arrow.RecordBatch) error {
-			return b.relation.Append(context.Background(), batch)
+		err := new(exporter).rows(b.chunk, span{0, b.rows}, b.shape, func(batch arrow.RecordBatch) error {
+			return b.relation.Append(context.Background(), batch, nil)
 		})
 		if err != nil {
 			b.relation.Finish(err)

@@ -272,8 +272,9 @@ func drain(ctx context.Context, result *mapping.Result, into *Relation) error {
 			return err
 		}
 	}
+	e := exporter{recycled: into != nil && into.once}
 	emit := func(batch arrow.RecordBatch) error {
-		open, err := into.push(ctx, batch)
+		open, err := into.push(ctx, batch, e.slab)
 		if err == nil && !open {
 			if err = into.Wait(ctx); err == nil {
 				err = ErrAbandoned
@@ -291,7 +292,7 @@ func drain(ctx context.Context, result *mapping.Result, into *Relation) error {
 		}
 		err := ctx.Err()
 		if err == nil && into != nil {
-			err = exportRows(chunk, span{0, int(mapping.DataChunkGetSize(chunk))}, s, emit)
+			err = e.rows(chunk, span{0, int(mapping.DataChunkGetSize(chunk))}, s, emit)
 		}
 		mapping.DestroyDataChunk(&chunk)
 		if err != nil {

@@ -24,11 +24,14 @@ func NewRecorder(columns []Column, admit func(size int64) bool) *Recorder {
 // Add records a batch that Relation.Append has accepted.
 func (r *Recorder) Add(batch arrow.RecordBatch) {
 	if r.rows != nil && r.admit(BatchSize(batch)) {
-		_, _ = r.rows.push(context.Background(), batch) // It never waits.
+		_, _ = r.rows.push(context.Background(), batch, nil) // It never waits.
 	} else {
 		r.rows = nil
 	}
 }
+
+// Recording reports whether Add may keep a batch. A nil Recorder keeps none.
+func (r *Recorder) Recording() bool { return r != nil && r.rows != nil }
 
 // Finish returns the complete relation, or nil if a batch was refused.
 func (r *Recorder) Finish() *Relation {

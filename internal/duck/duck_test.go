@@ -57,7 +57,7 @@ func revalidated(t testing.TB, r *Relation) *Relation {
 	require.NoError(t, err)
 	out := NewRelation(Options{Columns: columns})
 	for _, b := range r.batches {
-		require.NoError(t, out.Append(t.Context(), b))
+		require.NoError(t, out.Append(t.Context(), b, nil))
 	}
 	out.Finish(nil)
 	return out

@@ -26,12 +26,15 @@ var (
 // A span is a run of a vector's values.
 type span struct{ start, count int }
 
-// exportRows copies some rows of chunk to emit, as one batch or several.
-func exportRows(chunk mapping.DataChunk, rows span, s *shape, emit func(arrow.RecordBatch) error) error {
-	e := exporter{room: maxBatchBytes}
-	if rows.count == 1 {
+// rows copies some rows of chunk to emit, as one batch or several.
+func (e *exporter) rows(chunk mapping.DataChunk, rows span, s *shape, emit func(arrow.RecordBatch) error) error {
+	if e.room = maxBatchBytes; rows.count == 1 {
 		e.room = MaxRowBytes
 	}
+	if e.slab = nil; e.recycled && rows.count == vectorSize { // A full chunk is much like the last.
+		e.slab = NewSlab(e.used + e.used/8)
+	}
+	e.used = 0
 	columns := make([]arrow.Array, len(s.types))
 	spans := []span{rows}
 	for i, t := range s.types {
@@ -44,16 +47,30 @@ func exportRows(chunk mapping.DataChunk, rows span, s *shape, emit func(arrow.Re
 			return errRowTooLarge
 		}
 		half := rows.count / 2
-		if err := exportRows(chunk, span{rows.start, half}, s, emit); err != nil {
+		if err := e.rows(chunk, span{rows.start, half}, s, emit); err != nil {
 			return err
 		}
-		return exportRows(chunk, span{rows.start + half, rows.count - half}, s, emit)
+		return e.rows(chunk, span{rows.start + half, rows.count - half}, s, emit)
 	}
 	return emit(array.NewRecordBatch(s.schema, columns, int64(rows.count)))
 }
 
 // An exporter copies vectors until it has no more room, in bytes.
-type exporter struct{ room int }
+type exporter struct {
+	room     int
+	recycled bool  // batches should be in slabs
+	slab     *Slab // of the present batch, or nil
+	used     int   // bytes that it has taken
+}
+
+// buffer returns memory that need not be zero.
+func (e *exporter) buffer(n int) []byte {
+	at := e.used
+	if e.used += (n + 7) &^ 7; e.slab == nil || e.used > len(e.slab.Bytes) {
+		return make([]byte, n)
+	}
+	return e.slab.Bytes[at : at+n : at+n]
+}
 
 func (e *exporter) take(n int) error {
 	if e.room -= n; e.room < 0 {
@@ -114,7 +131,7 @@ func (e *exporter) vector(v mapping.Vector, l *layout, spans []span, n int, pare
 			children = append(children, child)
 		}
 	default:
-		buffers = append(buffers, memory.NewBufferBytes(exportFixed(vectorData[byte](v, end*l.width), l.width, spans, n, valid)))
+		buffers = append(buffers, memory.NewBufferBytes(e.fixed(vectorData[byte](v, end*l.width), l.width, spans, n, valid)))
 	}
 	return array.NewData(l.arrow, n, buffers, children, nulls, 0), nil
 }
@@ -154,8 +171,8 @@ func (b bitmap) repeat(n, times int) bitmap {
 	return out
 }
 
-func exportFixed(source []byte, width int, spans []span, n int, valid bitmap) []byte {
-	out := make([]byte, 0, n*width)
+func (e *exporter) fixed(source []byte, width int, spans []span, n int, valid bitmap) []byte {
+	out := e.buffer(n * width)[:0]
 	for _, s := range spans {
 		out = append(out, source[s.start*width:(s.start+s.count)*width]...)
 	}
@@ -171,7 +188,8 @@ func (e *exporter) strings(source []duckString, spans []span, n int, valid bitma
 	if err := e.take(4 * n); err != nil {
 		return nil, nil, err
 	}
-	offsets := make([]int32, n+1)
+	offsets := arrow.GetData[int32](e.buffer(4 * (n + 1)))
+	offsets[0] = 0
 	row, total := 0, 0
 	for _, s := range spans {
 		part, ends := source[s.start:s.start+s.count], offsets[row+1:][:s.count]
@@ -187,7 +205,7 @@ func (e *exporter) strings(source []duckString, spans []span, n int, valid bitma
 		return nil, nil, err
 	}
 	// The slack lets a short string move as one block of fixed size.
-	data := make([]byte, total+maxInline)
+	data := e.buffer(total + maxInline)
 	row = 0
 	for _, s := range spans {
 		copyStrings(data, offsets[row:][:s.count+1], source[s.start:s.start+s.count])

@@ -55,6 +55,7 @@ type Relation struct {
 type sizedBatch struct {
 	arrow.RecordBatch
 	size int64
+	slab *Slab // nil unless nothing else refers to it
 }
 
 // A shape is the immutable description of a relation's columns.
@@ -161,8 +162,9 @@ func (r *Relation) adopt(s *shape) error {
 }
 
 // Append validates a batch from outside the process and adds it. It waits while the reader of a
-// Once relation is too far behind. A relation that has finished drops the batch.
-func (r *Relation) Append(ctx context.Context, batch arrow.RecordBatch) error {
+// Once relation is too far behind. A relation that has finished drops the batch. slab, if not nil,
+// holds the batch, which the caller then must not use again.
+func (r *Relation) Append(ctx context.Context, batch arrow.RecordBatch, slab *Slab) error {
 	s, err := r.waitShape(ctx)
 	if err != nil {
 		return err
@@ -170,20 +172,23 @@ func (r *Relation) Append(ctx context.Context, batch arrow.RecordBatch) error {
 	if err := validateBatch(batch, s); err != nil {
 		return err
 	}
-	_, err = r.push(ctx, batch)
+	_, err = r.push(ctx, batch, slab)
 	return err
 }
 
 // push adds a valid batch, unless the relation has finished.
-func (r *Relation) push(ctx context.Context, batch arrow.RecordBatch) (open bool, err error) {
+func (r *Relation) push(ctx context.Context, batch arrow.RecordBatch, slab *Slab) (open bool, err error) {
 	size := BatchSize(batch)
+	if !r.once { // Its batches may come to be shared with a Once relation.
+		slab = nil
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.await(ctx, func() bool { return !r.once || r.spool || r.finished || r.unread < maxUnread })
 	if err != nil || r.finished {
 		return false, err
 	}
-	r.store(sizedBatch{batch, size})
+	r.store(sizedBatch{batch, size, slab})
 	return true, nil
 }
 
@@ -318,6 +323,7 @@ func (r *Relation) Once() bool { return r.once }
 type Reader struct {
 	r    *Relation
 	next int
+	slab *Slab // of the last batch of a Once relation
 
 	batch arrow.RecordBatch // being cut into chunks
 	done  int               // rows of batch already given out
@@ -353,7 +359,7 @@ func (rd *Reader) Next(ctx context.Context) (arrow.RecordBatch, error) {
 	}
 	batch := r.batches[rd.next]
 	if r.once {
-		r.batches[0], r.batches = sizedBatch{}, r.batches[1:]
+		r.batches[0], r.batches, rd.slab = sizedBatch{}, r.batches[1:], batch.slab
 		if r.unread -= batch.size; r.unread < maxUnread/2 { // A producer that waits then has a run of work.
 			r.notify()
 		}
@@ -361,6 +367,12 @@ func (rd *Reader) Next(ctx context.Context) (arrow.RecordBatch, error) {
 		rd.next++
 	}
 	return batch.RecordBatch, nil
+}
+
+// Recycle promises that the last batch will not be used again.
+func (rd *Reader) Recycle() {
+	rd.slab.recycle()
+	rd.slab = nil
 }
 
 func (rd *Reader) ready() bool { return rd.next < len(rd.r.batches) || rd.r.finished }
@@ -377,9 +389,10 @@ func (rd *Reader) Ready(within time.Duration) bool {
 	return rd.r.await(ctx, rd.ready) == nil
 }
 
-// nextChunk returns the next rows that fit a DuckDB chunk.
+// nextChunk returns the next rows that fit a DuckDB chunk. They last until the next call.
 func (rd *Reader) nextChunk(ctx context.Context) (arrow.RecordBatch, span, error) {
 	if rd.batch == nil || rd.done == int(rd.batch.NumRows()) {
+		rd.Recycle()
 		var err error
 		if rd.batch, err = rd.Next(ctx); err != nil {
 			return nil, span{}, err

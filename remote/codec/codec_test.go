@@ -56,7 +56,7 @@ func (s sample) load(t testing.TB, c *duck.Conn, data []byte) error {
 		return err
 	}
 	r := duck.NewRelation(duck.Options{Columns: s.columns})
-	err = r.Append(t.Context(), batch)
+	err = r.Append(t.Context(), batch, nil)
 	r.Finish(err)
 	c.SetInput(1, r)
 	return err

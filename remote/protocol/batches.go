@@ -52,6 +52,7 @@ func SendBatches(ctx context.Context, from *duck.Reader, step int, packed bool, 
 		for _, b := range batches {
 			rows += b.NumRows()
 		}
+		from.Recycle()
 		if err := emit(frame, rows-before); err != nil {
 			return rows, err
 		}
@@ -97,7 +98,10 @@ func (r *Receiver) Receive(ctx context.Context, f Frame) (rows int64, err error)
 	if err != nil {
 		return 0, err
 	}
-	if err = r.into.Append(ctx, batch); err == nil && r.Recorder != nil {
+	if !r.Recorder.Recording() {
+		return batch.NumRows(), r.into.Append(ctx, batch, f.slab)
+	}
+	if err = r.into.Append(ctx, batch, nil); err == nil {
 		r.Recorder.Add(batch)
 	}
 	return batch.NumRows(), err

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/hybridduck/hybridduck/internal/duck"
 	"github.com/hybridduck/hybridduck/remote/codec"
 )
 
@@ -67,6 +68,8 @@ type Frame struct {
 	Step    int
 	Payload []byte
 	Size    int // on the wire
+
+	slab *duck.Slab // that holds a batch's Payload, or nil
 }
 
 // beginFrame appends a header, whose length endFrame fills in.
@@ -153,7 +156,10 @@ func (r *Reader) Next() (Frame, error) {
 	}
 	f.Size = headerSize + size
 	var err error
-	if f.Payload, err = r.payload(size); err != nil || Kind(header[0])&compressed == 0 {
+	if f.Kind == KindBatch {
+		f.slab = duck.NewSlab(size)
+	}
+	if f.Payload, err = r.payload(size, f.slab); err != nil || Kind(header[0])&compressed == 0 {
 		return f, err
 	}
 	plainSize, n := binary.Uvarint(f.Payload)
@@ -167,11 +173,14 @@ func (r *Reader) Next() (Frame, error) {
 }
 
 // payload reads size bytes, and allocates only a little more than has really arrived.
-func (r *Reader) payload(size int) ([]byte, error) {
+func (r *Reader) payload(size int, slab *duck.Slab) ([]byte, error) {
 	if r.Meter != nil && size >= minMetered {
 		defer r.Meter.observe()()
 	}
 	var b []byte
+	if slab != nil {
+		b = slab.Bytes[:0:size]
+	}
 	for len(b) < size {
 		have := len(b)
 		more := min(size-have, max(have, 1<<20))

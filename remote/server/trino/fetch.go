@@ -81,7 +81,7 @@ func (f *fetch) download(ctx context.Context, shape []duck.Column, into *duck.Re
 	var rows, bytes int
 	flush := func() error {
 		rows, bytes = 0, 0
-		return into.Append(ctx, builder.NewRecordBatch())
+		return into.Append(ctx, builder.NewRecordBatch(), nil)
 	}
 	err = f.engine.client.query(ctx, f.sql, func(row []sql.NullString) error {
 		if len(row) != len(shape) {
