@@ -86,12 +86,15 @@ func (s *search) price(n *algebra.Node, site algebra.Site, est *cost.Estimate, i
 	}
 	p.rows = max(1, est.Rows*p.shrink)
 	p.work += s.Model.Compute(n, rows, p.rows) + s.penalty(site, n)
-	switch {
-	case len(in) > 1:
-		p.flags &^= arrived
-	case p.flags&arrived != 0 && (n.Op == algebra.OpFilter || n.Op == algebra.OpLimit || n.Op == algebra.OpAggregate):
+	drops := n.Op == algebra.OpFilter || n.Op == algebra.OpLimit || n.Op == algebra.OpAggregate
+	if slices.ContainsFunc(in, func(child *plan) bool {
+		return child.flags&arrived != 0 && (drops || s.reduces() && n.Join == algebra.Inner && p.rows < child.rows/2)
+	}) {
 		// If it is close, drop rows before they travel: there may be many more than estimated.
 		p.work *= 1.01
+	}
+	if len(in) > 1 {
+		p.flags &^= arrived
 	}
 	return p
 }
