@@ -48,6 +48,12 @@ func join(n *algebra.Node, l, r *Estimate) *Estimate {
 	}
 	out.Key = key
 	if n.Join == algebra.Inner || n.Join == algebra.Semi {
+		for i := range out.cols {
+			// The few keys that a join leaves of a table are often neighbours.
+			if c := &out.cols[i]; c.carrier != nil && c.stored > c.carrier.stored/2 && c.distinct < c.domain/100 {
+				c.vague = true
+			}
+		}
 		for _, k := range keys {
 			out.equate(k, l, r)
 		}
